@@ -1,0 +1,65 @@
+"""Warping a photo so that its eyes, or eyes and mouth, land on a template.
+
+Points are (x, y) from the image's top left corner, so the first pixel's centre is (0.5, 0.5).
+Halving an image then halves its coordinates, and one template serves every size.
+"""
+
+from math import ceil
+
+import numpy as np
+from PIL import Image
+
+from daskfacesr.errors import BadImage
+from daskfacesr.imaging.types import Array, Faces, Size
+
+POINT_NAMES = ("left_eye", "right_eye", "mouth")
+
+
+def template(size: Size, points: int) -> Array:
+    """At 100x120 the eyes are at (30, 42) and (70, 42), and the mouth at (50, 84)."""
+    eye_distance = min(0.4 * size.width, size.height / 3)
+    shape = np.array([(-0.5, -0.45), (0.5, -0.45), (0, 0.6)])[:points]
+    return shape * eye_distance + (size.width / 2, size.height / 2)
+
+
+def align(photo: Faces, landmarks: Array, size: Size) -> Faces:
+    """A similarity warp for two points, an affine one for three."""
+    height, width = photo.shape[:2]
+    if not ((landmarks >= 0) & (landmarks <= (width, height))).all():
+        raise BadImage(f"its landmarks lie outside the {width}x{height} photo")
+    found, wanted = _triangle(landmarks), _triangle(template(size, len(landmarks)))
+    if np.linalg.det(found[1:] - found[0]) < 0:
+        found = found[[1, 0, 2]]  # the mouth shows that "left" meant the person's left
+    to_photo = np.linalg.solve(np.column_stack([wanted, np.ones(3)]), found).T
+    longest, shortest = np.linalg.svd(to_photo[:, :2], compute_uv=False)
+    if np.linalg.norm(found[1] - found[0]) < 1 or longest > 3 * shortest:
+        raise BadImage("its landmarks do not have the shape of a face")
+
+    image = Image.fromarray(photo)
+    if (shrink := int(shortest // 4)) > 1:
+        image, to_photo, longest = image.reduce(shrink), to_photo / shrink, longest / shrink
+    # Sample at the photo's own density, then filter down: a direct warp would alias.
+    density = ceil(longest - 1e-6)
+    corners = to_photo @ np.array(
+        [[0, size.width, 0, size.width], [0, 0, size.height, size.height], [1, 1, 1, 1]]
+    )
+    low, high = np.floor(corners.min(axis=1)) - 3, np.ceil(corners.max(axis=1)) + 3
+    columns, rows = (np.arange(a, b, dtype=int) for a, b in zip(low, high, strict=True))
+    # Clipped indices repeat the edge wherever the crop leaves the photo.
+    region = np.asarray(image).take(rows, 0, mode="clip").take(columns, 1, mode="clip")
+    matrix = np.column_stack([to_photo[:, :2] / density, to_photo[:, 2] - low])
+    dense = Image.fromarray(region).transform(
+        (size.width * density, size.height * density),
+        Image.Transform.AFFINE,
+        matrix.ravel().tolist(),
+        Image.Resampling.BICUBIC,
+    )
+    return np.asarray(dense.resize((size.width, size.height), Image.Resampling.BICUBIC))
+
+
+def _triangle(points: Array) -> Array:
+    """Two eyes get a third corner at a right angle, which makes the affine map a similarity."""
+    if len(points) == 3:
+        return points
+    across = points[1] - points[0]
+    return np.vstack([points, points[0] + (-across[1], across[0])])

@@ -1,0 +1,29 @@
+"""Cutting work into pieces that stay in the processor's cache."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from daskfacesr.imaging.types import Array
+
+CACHED_PIXELS = 200_000
+
+
+def spans(count: int, step: int) -> Iterator[slice]:
+    step = max(1, step)
+    return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def in_batches(function: Callable[..., Array], step: int, *stacks: Array) -> Array:
+    """`function` over `step` rows of each stack at a time, joined again."""
+    count = len(stacks[0])
+    if count <= step:
+        return function(*stacks)
+    joined = None
+    for rows in spans(count, step):
+        piece = function(*(stack[rows] for stack in stacks))
+        if joined is None:
+            joined = np.empty((count, *piece.shape[1:]), piece.dtype)
+        joined[rows] = piece
+    assert joined is not None
+    return joined

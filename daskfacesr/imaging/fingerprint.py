@@ -1,0 +1,32 @@
+"""Recognising the same pixels again."""
+
+import hashlib
+import zlib
+
+import numpy as np
+
+from daskfacesr.imaging.types import Array, Faces
+
+
+def checksums(faces: Faces) -> Array:
+    """A CRC-32 per face: tells whether a given row has changed."""
+    return np.fromiter(map(zlib.crc32, np.ascontiguousarray(faces)), np.uint32, len(faces))
+
+
+def fingerprints(grey: Faces) -> Array:
+    """64 bits per face, shared with its mirror image: finds duplicates among millions."""
+    prints = np.empty(len(grey), np.uint64)
+    for row, face in enumerate(grey):
+        first = min(face.tobytes(), face[:, ::-1].tobytes())
+        prints[row] = _hash64(first)
+    return prints
+
+
+def person_prints(names: Array, subjects: Array) -> Array:
+    """64 bits for each person who was named as one, so that a model need not hold names."""
+    named = set(subjects[subjects != names].tolist())
+    return np.array(sorted(_hash64(subject.encode()) for subject in named), np.uint64)
+
+
+def _hash64(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8])

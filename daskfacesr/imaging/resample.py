@@ -1,0 +1,122 @@
+"""Separable linear filters, each a pair of matrices."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches, spans
+from daskfacesr.imaging.types import Array, Faces, Size
+
+NEAR = 0.2
+"""How far a side may be from the wanted length, as a share of it, and still be fitted."""
+
+
+def to_uint8(values: Array) -> Faces:
+    """Round half up and clip: a bare cast would store 300 as 44."""
+    shifted = values + np.float32(0.5)
+    return np.clip(shifted, 0, 255, out=shifted).astype(np.uint8)
+
+
+def tap_matrix(taps: Array, weights: Array, length: int) -> Array:
+    """One row per output sample; taps beyond an edge fall on the edge pixel."""
+    matrix = np.zeros((len(taps), length))
+    np.add.at(matrix, (np.arange(len(taps))[:, None], taps.clip(0, length - 1)), weights)
+    return matrix
+
+
+def keys_matrix(positions: Array, length: int, widen: float = 1.0) -> Array:
+    """Keys' cubic (a = -0.5) sampled at `positions`, where pixel i is centred on i."""
+    reach = int(np.ceil(2 * widen))
+    taps = np.floor(positions).astype(int)[:, None] + np.arange(-reach, reach + 2)
+    x = np.abs(taps - positions[:, None]) / widen
+    inner = (1.5 * x - 2.5) * x * x + 1
+    outer = ((-0.5 * x + 2.5) * x - 4) * x + 2
+    weights = np.where(x < 1, inner, np.where(x < 2, outer, 0))
+    return tap_matrix(taps, weights / weights.sum(axis=1, keepdims=True), length)
+
+
+def bicubic_matrix(source: int, target: int, window: float | None = None) -> Array:
+    """Resample the central `window` pixels (all by default), antialiased when reducing."""
+    window = window or source
+    step = window / target
+    positions = (source - window) / 2 + (np.arange(target) + 0.5) * step - 0.5
+    return keys_matrix(positions, source, max(1.0, step))
+
+
+class Separable:
+    """`rows @ image @ columns.T` in float32, skipping the zeros outside the band."""
+
+    def __init__(self, rows: Array, columns: Array) -> None:
+        self.rows, self.columns = rows, columns
+        self.target = Size(len(rows), len(columns))
+        self._row_bands = _bands(rows)
+        self._column_bands = [(to, at, band.T.copy()) for to, at, band in _bands(columns)]
+
+    def __call__(self, images: Array) -> Array:
+        """Filter the last two axes."""
+        stack = images.reshape(-1, *images.shape[-2:]).astype(np.float32, copy=False)
+        # The per-image products are the slower ones, so they get the narrower image.
+        if self.target.width <= stack.shape[2]:
+            stack = self._down(self._across(stack))
+        else:
+            stack = self._across(self._down(stack))
+        return stack.reshape(*images.shape[:-2], *self.target)
+
+    def faces(self, faces: Faces) -> Faces:
+        """Filter every channel of a batch and round to 8 bits."""
+
+        def filtered(batch: Faces) -> Faces:
+            if batch.ndim == 3:
+                return to_uint8(self(batch))
+            return np.stack([filtered(batch[..., channel]) for channel in range(3)], axis=-1)
+
+        pixels = max(self.target.pixels, Size.of(faces).pixels)
+        return in_batches(filtered, CACHED_PIXELS // pixels, faces)
+
+    def _down(self, stack: Array) -> Array:
+        out = np.empty((len(stack), self.target.height, stack.shape[2]), np.float32)
+        for to, at, band in self._row_bands:
+            np.matmul(band, stack[:, at], out=out[:, to])
+        return out
+
+    def _across(self, stack: Array) -> Array:
+        lines = stack.reshape(-1, stack.shape[2])
+        out = np.empty((len(lines), self.target.width), np.float32)
+        for to, at, band in self._column_bands:
+            np.matmul(lines[:, at], band, out=out[:, to])
+        return out.reshape(*stack.shape[:2], self.target.width)
+
+
+def _bands(matrix: Array, height: int = 32) -> list[tuple[slice, slice, Array]]:
+    bands = []
+    for to in spans(len(matrix), height):
+        used = np.flatnonzero(matrix[to].any(axis=0))
+        at = slice(used[0], used[-1] + 1)
+        bands.append((to, at, matrix[to, at].astype(np.float32)))
+    return bands
+
+
+@lru_cache(maxsize=32)
+def bicubic(source: Size, target: Size) -> Separable:
+    return Separable(*map(bicubic_matrix, source, target))
+
+
+def cover(faces: Faces, size: Size) -> Faces:
+    """Scale evenly until `size` is covered, and cut the overhang from both ends."""
+    source = Size.of(faces)
+    if source == size:
+        return faces
+    step = min(source.height / size.height, source.width / size.width)
+    rows, columns = (bicubic_matrix(a, b, b * step) for a, b in zip(source, size, strict=True))
+    return Separable(rows, columns).faces(faces)
+
+
+def is_near(size: Size, wanted: Size) -> bool:
+    return all(abs(a - b) <= NEAR * b for a, b in zip(size, wanted, strict=True))
+
+
+def crop_to_scale(faces: Faces, scale: int) -> Faces:
+    """The centre of each face whose sides are multiples of `scale`."""
+    height, width = Size.of(faces).reduced(scale).enlarged(scale)
+    top, left = (faces.shape[1] - height) // 2, (faces.shape[2] - width) // 2
+    return faces[:, top : top + height, left : left + width]

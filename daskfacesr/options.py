@@ -1,0 +1,46 @@
+"""Where and how a job runs. None of it changes a result."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from daskfacesr.errors import Refused
+
+DEFAULT_PATIENCE = 60.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    client: Any = None
+    """A `distributed.Client` to use, and to leave open."""
+    scheduler: str | None = None
+    scheduler_file: str | os.PathLike[str] | None = None
+    workers: int | None = None
+    chunk_size: int | None = None
+    overwrite: bool = False
+    patience: float = DEFAULT_PATIENCE
+    dashboard_address: str | None = None
+    performance_report: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        clusters = ("client", "scheduler", "scheduler_file", "workers")
+        given = [
+            f"--{name.replace('_', '-')}" for name in clusters if getattr(self, name) is not None
+        ]
+        if len(given) > 1:
+            raise Refused(f"{' and '.join(given)} each choose a cluster. Give one of them.")
+        for name in "workers", "chunk_size", "patience":
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise Refused(f"--{name.replace('_', '-')} is {value}. Give a number above 0.")
+        host, _, port = (self.dashboard_address or "host:0").rpartition(":")
+        if not host or not port.isdecimal():
+            raise Refused(f"--dashboard-address is {self.dashboard_address}. Give HOST:PORT.")
+        if report := self.performance_report:
+            require_new_file(report, self.overwrite)
+
+
+def require_new_file(path: str | os.PathLike[str], overwrite: bool) -> None:
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.abspath(path))):
+        raise Refused(f"Cannot write the file {path}. Name a file in a folder that exists.")
+    if os.path.lexists(path) and not overwrite:
+        raise Refused(f"{path} exists. Choose another name, or add --overwrite to replace it.")
