@@ -1,0 +1,29 @@
+"""The baseline that every result is set beside."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskfacesr.imaging.resample import Separable, bicubic_matrix
+from daskfacesr.imaging.types import Array, Faces
+from daskfacesr.methods.method import Arrays, Method
+from daskfacesr.methods.pairs import Pairs
+
+
+@dataclass(frozen=True)
+class Bicubic(Method):
+    """Keys' cubic interpolation."""
+
+    name = "bicubic"
+    learns = False
+    streams = True
+
+    def matrix(self, small: int, large: int) -> Array:
+        return bicubic_matrix(small, large)
+
+    def fit(self, pairs: Pairs) -> Arrays:
+        rows, columns = map(self.matrix, pairs.small_size, pairs.large_size)
+        return {"rows": rows.astype(np.float32), "columns": columns.astype(np.float32)}
+
+    def apply(self, arrays: Arrays, faces: Faces) -> Faces:
+        return Separable(arrays["rows"], arrays["columns"]).faces(faces)

@@ -1,0 +1,41 @@
+"""Wang and Tang's eigentransformation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.resample import to_uint8
+from daskfacesr.imaging.types import Faces
+from daskfacesr.methods.linear import combine, flat, principal_components
+from daskfacesr.methods.method import Arrays, Method, parameter
+from daskfacesr.methods.pairs import Pairs
+
+
+@dataclass(frozen=True)
+class Eigen(Method):
+    """Wang and Tang: the input's PCA weights applied to the large bank faces."""
+
+    name = "eigen"
+
+    variance: float = parameter(0.99, "share of the small faces' variance kept", 0.01, 1)
+
+    def fit(self, pairs: Pairs) -> Arrays:
+        parts = principal_components(flat(pairs.small))
+        energy = np.cumsum(parts.energy)
+        parts = parts.first(int((energy < self.variance * parts.energy.sum()).sum()) + 1)
+        weights = np.vstack([(parts.scores / parts.energy).T, np.full(len(pairs), 1 / len(pairs))])
+        return {
+            "mean": parts.mean.astype(np.float32),
+            "axes": parts.axes.astype(np.float32),
+            "basis": combine(weights, pairs.large).reshape(-1, *pairs.large_size),
+        }
+
+    def apply(self, arrays: Arrays, faces: Faces) -> Faces:
+        basis = arrays["basis"].reshape(len(arrays["basis"]), -1)
+
+        def restore(batch: Faces) -> Faces:
+            scores = (flat(batch, np.float32) - arrays["mean"]) @ arrays["axes"]
+            return to_uint8(scores @ basis[:-1] + basis[-1])
+
+        return in_batches(restore, 128, faces).reshape(-1, *arrays["basis"].shape[1:])

@@ -1,0 +1,107 @@
+"""Li and Orchard's new edge-directed interpolation."""
+
+from dataclasses import dataclass
+from math import ceil, log2
+
+import numpy as np
+
+from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches
+from daskfacesr.imaging.resample import Separable, keys_matrix, to_uint8
+from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.methods.method import Arrays, Method, parameter
+from daskfacesr.methods.pairs import Pairs
+
+_DIAGONAL = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)])
+_AXIAL = np.array([(-1, 0), (0, -1), (0, 1), (1, 0)])
+
+
+@dataclass(frozen=True)
+class Nedi(Method):
+    """Li and Orchard: edge-directed interpolation, by repeated doubling."""
+
+    name = "nedi"
+    learns = False
+    streams = True
+    largest_chunk = 256
+
+    window: int = parameter(3, "half the side of the training window, in known pixels", 1, 8)
+    threshold: float = parameter(
+        8.0, "variance below which a pixel is interpolated linearly", 0, 1e5
+    )
+
+    def fit(self, pairs: Pairs) -> Arrays:
+        return {"scale": np.array([pairs.scale])}
+
+    def apply(self, arrays: Arrays, faces: Faces) -> Faces:
+        scale, small = int(arrays["scale"][0]), Size.of(faces)
+        doublings = ceil(log2(scale))
+        # Doubling keeps known pixels on its own grid; this moves them to centred positions.
+        centre = Separable(
+            *(
+                keys_matrix(
+                    ((np.arange(side * scale) + 0.5) / scale - 0.5) * 2**doublings,
+                    side * 2**doublings,
+                )
+                for side in small
+            )
+        )
+
+        def restore(batch: Faces) -> Faces:
+            images = batch.astype(np.float64)
+            for _ in range(doublings):
+                images = self._doubled(images)
+            return to_uint8(centre(images))
+
+        return in_batches(restore, CACHED_PIXELS // (8 * small.pixels * 4**doublings), faces)
+
+    def _doubled(self, images: Array) -> Array:
+        margin = 2 * self.window + 2
+        padded = np.pad(images, ((0, 0), (margin, margin), (margin, margin)), "edge")
+        grid = padded.repeat(2, axis=1).repeat(2, axis=2)
+        # Cell centres first; then the remaining pixels, on a lattice turned by 45 degrees.
+        self._fill(grid, _DIAGONAL, known=[(0, 0)], wanted=[(1, 1)])
+        self._fill(grid, _AXIAL, known=[(0, 0), (1, 1)], wanted=[(0, 1), (1, 0)])
+        return grid[:, 2 * margin : -2 * margin, 2 * margin : -2 * margin]
+
+    def _fill(
+        self,
+        grid: Array,
+        offsets: Array,
+        known: list[tuple[int, int]],
+        wanted: list[tuple[int, int]],
+    ) -> None:
+        """Predict pixels from four neighbours, as known pixels follow from theirs twice as far."""
+        height, width = grid.shape[1] // 2 - 2, grid.shape[2] // 2 - 2
+
+        def plane(phase: tuple[int, int], offset: Array) -> Array:
+            top, left = 2 + offset + phase
+            return grid[:, top::2, left::2][:, :height, :width]
+
+        here = np.zeros(2, int)
+        products = []
+        for phase in known:
+            samples = np.stack([plane(phase, far) for far in (*(2 * offsets), here)], axis=1)
+            # Relative to the neighbours' mean, the weights sum to one and flat areas stay flat.
+            samples -= samples[:, :4].mean(axis=1, keepdims=True)
+            products.append(samples[:, :4, None] * samples[:, None])
+        for phase in wanted:
+            around = np.stack([plane(phase, near) for near in offsets], axis=-1)
+            value = around.mean(axis=-1)
+            edge = around.var(axis=-1) > self.threshold
+            moments = sum(
+                self._band(height, source[0] - phase[0])
+                @ product
+                @ self._band(width, source[1] - phase[1]).T
+                for source, product in zip(known, products, strict=True)
+            )
+            system = np.moveaxis(moments, (1, 2), (3, 4))[edge]
+            gram = system[..., :4]
+            ridge = 1e-3 * np.trace(gram, axis1=1, axis2=2)[:, None, None] + 1e-3
+            weights = np.linalg.solve(gram + ridge * np.eye(4), system[..., 4:])[..., 0]
+            value[edge] += np.vecdot(weights, around[edge] - value[edge][:, None])
+            plane(phase, here)[:] = value.clip(0, 255)
+
+    def _band(self, length: int, shift: int) -> Array:
+        """Sums the known samples near each wanted one; `shift` is their offset on the fine grid."""
+        distance = 2 * (np.arange(length) - np.arange(length)[:, None]) + shift
+        return (np.abs(distance) < 2 * self.window).astype(np.float64)

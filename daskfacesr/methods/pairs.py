@@ -1,0 +1,85 @@
+"""The training bank as a method sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Protocol
+
+import numpy as np
+
+from daskfacesr.imaging.degrade import Degradation
+from daskfacesr.imaging.types import Array, Faces, Size
+
+LARGEST_SHIFT = 3
+
+
+class FaceRows(Protocol):
+    """Large luminance faces: an array, or anything that fetches the rows asked for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: Array, /) -> Faces: ...
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Large faces, and the degradation that makes their small counterparts."""
+
+    faces: FaceRows
+    degradation: Degradation
+    progress: Callable[[int, int], None] = lambda done, total: None
+    """Told the steps done and the steps in all, by fits that take long."""
+
+    def __len__(self) -> int:
+        return self.faces.shape[0]
+
+    @property
+    def scale(self) -> int:
+        return self.degradation.scale
+
+    @property
+    def large_size(self) -> Size:
+        return Size(*self.faces.shape[1:3])
+
+    @property
+    def small_size(self) -> Size:
+        return self.large_size.reduced(self.scale)
+
+    @cached_property
+    def large(self) -> Faces:
+        faces = self.faces
+        return faces if isinstance(faces, np.ndarray) else faces[np.arange(len(self))]
+
+    @cached_property
+    def small(self) -> Faces:
+        return self.degradation(self.large)
+
+    def without(self, person: Array) -> "Pairs":
+        """The bank less the rows that the boolean mask `person` marks."""
+        return replace(self, faces=self.faces[np.flatnonzero(~person)])
+
+    def sample(self, count: int) -> "Pairs":
+        """At most `count` faces, spread evenly over the bank."""
+        rows = np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(int)
+        return replace(self, faces=self.faces[rows])
+
+    def augmented(self, rows: int) -> "Pairs":
+        """The bank followed by whole copies of it, mirrored and shifted, up to about `rows`."""
+        reach = range(-LARGEST_SHIFT, LARGEST_SHIFT + 1)
+        shifts = [shift for shift in product(reach, reach) if any(shift)]
+        random = np.random.default_rng(self.degradation.seed)
+        copies = min(rows // len(self), 2 * len(shifts) + 2)
+        if copies <= 1:
+            return self
+        height, width = self.large_size
+        padded = np.pad(self.large, ((0, 0), (LARGEST_SHIFT,) * 2, (LARGEST_SHIFT,) * 2), "edge")
+        faces = np.empty((copies, *self.large.shape), np.uint8)
+        for row, face in enumerate(padded):
+            moves = [(0, 0), *(shifts[index] for index in random.permutation(len(shifts)))]
+            for copy in range(copies):
+                top, left = (LARGEST_SHIFT + move for move in moves[copy // 2])
+                source = face[:, ::-1] if copy % 2 else face
+                faces[copy, row] = source[top : top + height, left : left + width]
+        return replace(self, faces=faces.reshape(-1, height, width))

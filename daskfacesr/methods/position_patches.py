@@ -1,0 +1,84 @@
+"""What the position-patch methods share: a patch is a blend of the bank's at the same place."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskfacesr.imaging.batches import in_batches, spans
+from daskfacesr.imaging.patches import PatchGrid, enlarged, rows_of
+from daskfacesr.imaging.resample import to_uint8
+from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.methods.linear import nearest, squared_distances
+from daskfacesr.methods.method import Arrays, Method
+from daskfacesr.methods.pairs import Pairs
+
+BATCH = 256
+_CACHED_WEIGHTS = 1 << 15
+
+
+@dataclass(frozen=True)
+class PositionPatches(Method):
+    keeps_bank = True
+    largest_chunk = 1024
+
+    @abstractmethod
+    def blend(self, patches: Array, small: Array, large: Array) -> Array:
+        """Large patches (N, Q) for `patches` (N, P), from bank patches (M, P) and (M, Q)."""
+
+    def fit(self, pairs: Pairs) -> Arrays:
+        return {"small": pairs.small, "large": pairs.large}
+
+    def apply(self, arrays: Arrays, faces: Faces) -> Faces:
+        def restore(batch: Faces) -> Faces:
+            return to_uint8(by_position(self.blend, batch, arrays["small"], arrays["large"]))
+
+        return in_batches(restore, BATCH, faces)
+
+    def memory(self, count: int, large: Size, scale: int) -> int:
+        return 4 * count * large.pixels
+
+
+def by_position(
+    blend: Callable[[Array, Array, Array], Array], faces: Array, small: Array, large: Array
+) -> Array:
+    """Blend at every position and average the overlaps."""
+    scale = large.shape[1] // small.shape[1]
+    out = np.zeros((len(faces), *large.shape[1:]), np.float32)
+    for patch, share in PatchGrid(Size.of(small), scale).shares():
+        window = enlarged(patch, scale)
+        inputs, bank = (rows_of(stack, patch).astype(np.float64) for stack in (faces, small))
+        targets = rows_of(large, window).astype(np.float32)
+        for rows in spans(len(faces), max(32, _CACHED_WEIGHTS // len(bank))):
+            blended = blend(inputs[rows], bank, targets)
+            out[rows, window[0], window[1]] += blended.reshape(-1, *share.shape) * share
+    return out
+
+
+def affine_weights(patches: Array, bank: Array, freedom: Array) -> Array:
+    """Sum-to-one w minimising |patch - w @ bank|^2 + sum(w^2 / freedom), for each patch.
+
+    That is the M x M system (ZZ' + diag(1 / freedom)) w = 1 with Z = bank - patch. Written as
+    a weighted ridge regression around the bank's weighted mean, only a P x P system remains.
+    """
+    origin = bank.mean(axis=0)
+    bank, patches = bank - origin, patches - origin
+    side = bank.shape[1]
+    total = freedom.sum(axis=1, keepdims=True)
+    mean = freedom @ bank / total
+    scatter = freedom @ (bank[:, :, None] * bank[:, None]).reshape(len(bank), -1)
+    scatter = scatter.reshape(-1, side, side) - (total * mean)[:, :, None] * mean[:, None]
+    slope = np.linalg.solve(scatter + np.eye(side), (patches - mean)[..., None])[..., 0]
+    weights = slope @ bank.T
+    weights += 1 / total - np.vecdot(slope, mean)[:, None]
+    weights *= freedom
+    return weights.astype(np.float32)
+
+
+def embedding_weights(patches: Array, bank: Array, neighbors: int, ridge: float) -> Array:
+    """Locally linear embedding on the nearest patches, regularised by their Gram trace."""
+    distances = squared_distances(patches, bank)
+    chosen = nearest(distances, neighbors)
+    trace = (distances * chosen).sum(axis=1, keepdims=True)
+    return affine_weights(patches, bank, chosen / (ridge * trace + 1e-4))

@@ -1,0 +1,106 @@
+"""Ma, Zhang and Qi: a global linear model, then residue compensation by position.
+
+The paper's sum-to-one weights with `Z + aI` are those of a ridge regression with an intercept.
+Both steps are therefore affine, and are folded into one map when fitting.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches
+from daskfacesr.imaging.patches import PatchGrid, Window, enlarged, rows_of
+from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.methods.linear import combine, flat, principal_components
+from daskfacesr.methods.method import Arrays, Method, parameter
+from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.tiles import TileMap, apply_tiles
+
+
+@dataclass(frozen=True)
+class Residue(Method):
+    """Ma's two steps with an enlarged bank and wider context: the fast default."""
+
+    name = "residue"
+    tuned: ClassVar[bool] = True
+    """Regularisers count per bank row, and overlaps are Hann-weighted."""
+
+    a: float = parameter(3e4, "regulariser of the global step, per bank row", 1e-6, 1e15)
+    b: float = parameter(0.3, "regulariser of the patch step, per bank row", 1e-6, 1e15)
+    rank: int = parameter(8, "components kept in the global step; 0 keeps all", 0, 1e5)
+    rings: int = parameter(2, "rings of small pixels around a patch used as context", 0, 4)
+    rows: int = parameter(3000, "rows to reach with mirrored and shifted copies", 0, 1e6)
+    steps: int = parameter(2, "1 stops after the global step", 1, 2)
+
+    def fit(self, pairs: Pairs) -> Arrays:
+        pairs = pairs.augmented(self.rows)
+        count = len(pairs)
+        per = count if self.tuned else 1
+        parts = principal_components(flat(pairs.small)).first(self.rank or count)
+
+        # Step one predicts `design @ basis`: the ridge's scores, then its intercept.
+        design = np.column_stack([parts.scores, np.ones(count)])
+        solver = (design / np.append(parts.energy + self.a * per, count)).T
+        basis = combine(solver, pairs.large).reshape(-1, *pairs.large_size)
+        reduce = pairs.degradation.operator(pairs.large_size)
+        reduced = reduce(basis)
+
+        tiles = TileMap(pairs.small_size, pairs.scale, self.rings)
+        # The tiles see x - mean, so the mean joins the constant term.
+        reduced_offset = reduced.copy()
+        reduced_offset[-1] -= parts.mean.reshape(pairs.small_size)
+        if self.steps == 2 and count > 1:
+            # Leave-one-out residuals of a ridge need no refits (eq. 11 and 12).
+            inflation = 1 / np.maximum(1 - np.vecdot(design, solver.T), 1e-9)
+            low = _low_residues(pairs, design @ flat(reduced), inflation)
+            grid = PatchGrid(pairs.small_size, pairs.scale, hann=self.tuned)
+            scores = design.astype(np.float32)
+            for patch, share in grid.shares():
+                window = enlarged(patch, pairs.scale)
+                high = rows_of(pairs.large, window) - scores @ rows_of(basis, window)
+                high *= inflation.astype(np.float32)[:, None]
+                context = _widened(patch, self.rings, pairs.small_size)
+                slope, intercept = _ridge(rows_of(low, context), high, self.b * per)
+                shape = low[0][context].shape + share.shape
+                tiles.add(patch, context, slope.reshape(shape) * share)
+                tiles.offset[window] += intercept.reshape(share.shape) * share
+        return tiles.fold(basis, reduced_offset) | {
+            "mean": parts.mean.astype(np.float32),
+            "axes": parts.axes.astype(np.float32),
+        }
+
+    def apply(self, arrays: Arrays, faces: Faces) -> Faces:
+        return apply_tiles(arrays, faces)
+
+    def memory(self, count: int, large: Size, scale: int) -> int:
+        rows, small = max(count, min(self.rows, 100 * count)), large.reduced(scale).pixels
+        side = min(rows, small)
+        features = min(self.rank or side, side) + (5 + 2 * self.rings) ** 2
+        return rows * (2 * large.pixels + 48 * small) + 32 * side**2 + 24 * features * large.pixels
+
+
+def _low_residues(pairs: Pairs, fitted: Array, inflation: Array) -> Array:
+    """Each small face minus the reduction of its leave-one-out estimate (eq. 11)."""
+    reduce = pairs.degradation.operator(pairs.large_size)
+    exact = flat(in_batches(reduce, CACHED_PIXELS // pairs.large_size.pixels, pairs.large))
+    estimate = exact - (exact - fitted) * inflation[:, None]
+    return pairs.small - estimate.reshape(pairs.small.shape)
+
+
+def _widened(patch: Window, rings: int, size: Size) -> Window:
+    rows, columns = (
+        slice(max(0, side.start - rings), min(length, side.stop + rings))
+        for side, length in zip(patch, size, strict=True)
+    )
+    return rows, columns
+
+
+def _ridge(inputs: Array, targets: Array, penalty: float) -> tuple[Array, Array]:
+    """Slope and intercept of the regression that eq. 14 and 15 amount to."""
+    mean = inputs.mean(axis=0)
+    centred = inputs - mean
+    inverse = np.linalg.inv(centred.T @ centred + penalty * np.eye(len(mean)))
+    # Whitening first, in float64, lets the large product run in float32.
+    slope = (centred @ inverse).astype(np.float32).T @ targets
+    return slope, targets.mean(axis=0) - mean @ slope

@@ -1,0 +1,114 @@
+"""An affine map from small faces to large ones, stored as one small matrix per tile.
+
+A tile is STRIDE x STRIDE small pixels, enlarged. Its features are the small pixels around it, the
+face's global scores and a constant, so restoring is one gather and one product per tile.
+"""
+
+import numpy as np
+
+from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.patches import PATCH, STRIDE, Window, patch_starts
+from daskfacesr.imaging.types import Array, Faces, Size
+
+_BATCH = 64
+
+
+class TileMap:
+    """Sums overlapping patch maps into tiles, so that no overlap is computed twice."""
+
+    def __init__(self, small: Size, scale: int, rings: int) -> None:
+        self.small, self.scale, self.side = small, scale, STRIDE * scale
+        (self.tops, height), (self.lefts, width) = (_contexts(side, rings) for side in small)
+        self.local = np.zeros(
+            (len(self.tops), len(self.lefts), height, width, self.side, self.side), np.float32
+        )
+        self.offset = np.zeros(small.enlarged(scale), np.float32)
+
+    def add(self, patch: Window, context: Window, weights: Array) -> None:
+        """Add a map shaped (context rows, context columns, large rows, large columns)."""
+        for row, down, tile_rows, patch_rows in self._overlaps(patch[0], context[0], self.tops):
+            for column, across, tile_columns, patch_columns in self._overlaps(
+                patch[1], context[1], self.lefts
+            ):
+                self.local[row, column, down, across, tile_rows, tile_columns] += weights[
+                    :, :, patch_rows, patch_columns
+                ]
+
+    def fold(self, large: Array, reduced: Array) -> dict[str, Array]:
+        """The arrays of `s @ large + local(x - s @ reduced)`, s being the scores and a one."""
+        rows, columns, height, width = self.local.shape[:4]
+        down = self.tops[:, None, None, None] + np.arange(height)[:, None]
+        across = self.lefts[:, None, None] + np.arange(width)
+        pixels = (down * self.small.width + across).reshape(rows, columns, -1)
+        local = self.local.reshape(rows, columns, height * width, -1)
+
+        padded = np.zeros((len(large), rows * self.side, columns * self.side), np.float32)
+        padded[:, : large.shape[1], : large.shape[2]] = large
+        padded[-1, : large.shape[1], : large.shape[2]] += self.offset + 0.5  # the cast then rounds
+        tiled = padded.reshape(-1, rows, self.side, columns, self.side).transpose(1, 3, 0, 2, 4)
+        seen = np.moveaxis(reduced.reshape(len(reduced), -1)[:, pixels], 0, 2)
+        shared = tiled.reshape(rows, columns, len(large), -1) - np.ascontiguousarray(seen) @ local
+
+        scores = np.broadcast_to(self.small.pixels + np.arange(len(large)), shared.shape[:3])
+        return {
+            "tile_features": np.concatenate([pixels, scores], axis=2).astype(np.int32),
+            "tile_weights": np.concatenate([local, shared], axis=2, dtype=np.float32),
+        }
+
+    def _overlaps(
+        self, patch: slice, context: slice, starts: Array
+    ) -> list[tuple[int, slice, slice, slice]]:
+        found = []
+        for tile in range(patch.start // STRIDE, (patch.stop - 1) // STRIDE + 1):
+            low = max(patch.start, tile * STRIDE) * self.scale
+            high = min(patch.stop, (tile + 1) * STRIDE) * self.scale
+            in_tile, in_patch = tile * self.side, patch.start * self.scale
+            found.append(
+                (
+                    tile,
+                    slice(context.start - starts[tile], context.stop - starts[tile]),
+                    slice(low - in_tile, high - in_tile),
+                    slice(low - in_patch, high - in_patch),
+                )
+            )
+        return found
+
+
+def _contexts(length: int, rings: int) -> tuple[Array, int]:
+    """Where each tile's context starts along one axis, and the length they all share."""
+    starts = np.array(patch_starts(length))
+    lows, highs = [], []
+    for tile in range(0, length, STRIDE):
+        touching = starts[(starts < tile + STRIDE) & (starts + PATCH > tile)]
+        lows.append(max(0, touching[0] - rings))
+        highs.append(min(length, touching[-1] + PATCH + rings))
+    extent = int(np.subtract(highs, lows).max())
+    return np.minimum(lows, length - extent), extent
+
+
+def apply_tiles(arrays: dict[str, Array], faces: Faces) -> Faces:
+    """Uses `tile_features`, `tile_weights` and the global step's `mean` and `axes`."""
+    weights, axes = arrays["tile_weights"], arrays["axes"]
+    side = round(weights.shape[3] ** 0.5)
+    small = Size.of(faces)
+    large = small.enlarged(side // STRIDE)
+    out = np.empty((len(faces), *large), np.uint8)
+    # Moving a whole tile row as one item makes the transposition cheap.
+    tile_row = np.dtype((np.void, side))
+    for batch in spans(len(faces), _BATCH):
+        count = batch.stop - batch.start
+        features = np.ones((small.pixels + axes.shape[1] + 1, count), np.float32)
+        features[: small.pixels] = faces[batch].reshape(count, -1).T
+        features[: small.pixels] -= arrays["mean"][:, None]
+        np.matmul(axes.T, features[: small.pixels], out=features[small.pixels : -1])
+        strip = np.empty((count, side, weights.shape[1]), tile_row)
+        for top, chosen, matrices in zip(
+            range(0, large.height, side), arrays["tile_features"], weights, strict=True
+        ):
+            tiles = features.take(chosen, axis=0).mT @ matrices
+            strip[:] = (
+                tiles.clip(0, 255, out=tiles).astype(np.uint8).view(tile_row).transpose(1, 2, 0)
+            )
+            pixels = strip.view(np.uint8)
+            out[batch, top : top + side] = pixels[:, : large.height - top, : large.width]
+    return out
