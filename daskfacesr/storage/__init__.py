@@ -1,0 +1,1 @@
+"""Image files, face stores, models and results. The only user of zarr."""

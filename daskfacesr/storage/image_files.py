@@ -1,0 +1,110 @@
+"""Image files to upright 8-bit pixels, and back."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from daskfacesr.errors import BadImage
+from daskfacesr.imaging.color import is_grey
+from daskfacesr.imaging.resample import to_uint8
+from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.limits import LARGEST_PHOTO_PIXELS
+
+# Naming the decoders keeps out those that run other programs, such as EPS.
+_DECODERS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
+SUFFIXES = frozenset(
+    [".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm", ".pnm", ".pbm", ".heic", ".heif", ".avif", ".jxl", ".jp2"]  # not decoded, but photos: they get a row that says so
+)
+UNKNOWN_FORMAT = "not a PNG, JPEG, TIFF, BMP, WebP, GIF, PGM or PPM image"
+ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "png": (".png", {"compress_level": 1}),
+    "jpeg": (".jpg", {"quality": 95, "subsampling": 0}),
+    "webp": (".webp", {"lossless": True}),
+}
+
+
+class Header(NamedTuple):
+    size: Size
+    may_have_color: bool
+
+
+def has_image_suffix(name: str) -> bool:
+    return PurePosixPath(name).suffix.lower() in SUFFIXES
+
+
+def read_header(file: IO[bytes]) -> Header:
+    with _opened(file) as image:
+        width, height = image.size
+        # TIFF reports its upright size already; PNG may keep EXIF behind the pixels.
+        if image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (
+            5,
+            6,
+            7,
+            8,
+        ):
+            width, height = height, width
+        return Header(Size(height, width), image.mode[0] not in "1LIF" or image.mode == "LAB")
+
+
+def decode(content: bytes) -> Faces:
+    """(H, W) if the picture has no colour, else (H, W, 3). Transparency goes over white."""
+    if not content:
+        raise BadImage("empty file")
+    with _opened(io.BytesIO(content)) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode[0] in "IF":
+            return _from_deep(np.asarray(image))
+        flat: Image.Image = image
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            flat = Image.alpha_composite(white, image.convert("RGBA"))
+        pixels = np.asarray(flat if flat.mode in ("L", "RGB") else flat.convert("RGB"))
+    return pixels[..., 0] if pixels.ndim == 3 and is_grey(pixels) else pixels
+
+
+def encode(face: Faces, encoding: str) -> bytes:
+    import imageio.v3 as iio  # only export and report pay for this import
+
+    suffix, options = ENCODINGS[encoding]
+    pixels = face[..., 0] if face.ndim == 3 and is_grey(face) else face
+    return bytes(iio.imwrite("<bytes>", pixels, extension=suffix, plugin="pillow", **options))
+
+
+@contextmanager
+def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
+    too_large = f"oversized: more than {LARGEST_PHOTO_PIXELS // 10**6} megapixels"
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_DECODERS) as image:
+            if image.width * image.height > LARGEST_PHOTO_PIXELS:
+                raise BadImage(too_large)
+            yield image
+    except (BadImage, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise BadImage(too_large) from None
+    except UnidentifiedImageError:
+        raise BadImage(UNKNOWN_FORMAT) from None
+    except Exception as error:  # Pillow's decoders raise nearly anything for broken bytes
+        raise BadImage(f"truncated or damaged: {error}") from None
+
+
+def _from_deep(values: Array) -> Faces:
+    """16-bit and floating-point grey, which Pillow's own conversion would clip."""
+    low, high = values.min(), values.max()
+    if values.dtype.kind == "f":
+        if not (low > -1 and high < 256):
+            raise BadImage(f"float values from {low:g} to {high:g}; save it as 8-bit or 16-bit")
+        return to_uint8(values * 255 if high < 2 else values)
+    if low < 0 or high > 65535 or 255 < high < 4096:
+        raise BadImage(f"values from {low} to {high} are neither 8-bit nor 16-bit; rescale it")
+    if high <= 255:
+        return values.astype(np.uint8)
+    # Programs widen 8 bits either by shifting or by scaling with 257.
+    return to_uint8(values / (257 if (values & 255).any() else 256))

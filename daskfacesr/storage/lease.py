@@ -1,0 +1,73 @@
+"""One driver at a time per output, on any file system, with no clean-up after a kill."""
+
+import json
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+
+import psutil
+
+from daskfacesr.errors import Refused
+from daskfacesr.storage.location import Location
+
+_BEAT_SECONDS = 2.0
+_STALE_SECONDS = 10.0
+
+
+@contextmanager
+def lease(file: Location, output: Location) -> Iterator[None]:
+    """Hold `file` and keep changing it, so that others can tell a live holder from a dead one."""
+    token = uuid.uuid4().hex
+    holder = {"host": socket.gethostname(), "pid": os.getpid(), "token": token}
+    _acquire(file, output, json.dumps(holder).encode())
+    released = threading.Event()
+
+    def beat() -> None:
+        for number in count():
+            if released.wait(_BEAT_SECONDS):
+                return
+            with suppress(OSError):  # the job itself reports a full disk or a lost network
+                file.write(json.dumps(holder | {"beat": number}).encode())
+
+    heart = threading.Thread(target=beat, daemon=True)
+    heart.start()
+    try:
+        yield
+    finally:
+        released.set()
+        heart.join(_STALE_SECONDS)
+        with suppress(OSError):
+            file.remove()
+
+
+def _acquire(file: Location, output: Location, content: bytes) -> None:
+    while True:
+        try:
+            with file.fs.open(file.path, "xb") as handle:
+                handle.write(content)
+            return
+        except FileExistsError:
+            with suppress(FileNotFoundError):
+                _wait_until_stale(file, output)
+                file.remove()
+
+
+def _wait_until_stale(file: Location, output: Location) -> None:
+    """Watching for a change needs no agreement between clocks."""
+    first = file.read()
+    who = "Another run"
+    with suppress(ValueError, KeyError):
+        holder = json.loads(first)
+        if holder["host"] == socket.gethostname() and not psutil.pid_exists(holder["pid"]):
+            return
+        who += f" (process {holder['pid']} on {holder['host']})"
+    deadline = time.monotonic() + _STALE_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(0.25)
+        if file.read() != first:
+            raise Refused(f"{who} is writing {output}. Wait for it to end, or stop it first.")

@@ -1,0 +1,140 @@
+"""A local path or an fsspec URL. It holds no credentials, so it can travel in a task."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import fsspec
+from zarr.abc.store import Store
+from zarr.storage import FsspecStore, LocalStore
+
+from daskfacesr.errors import Refused
+
+PathLike = str | os.PathLike[str]
+_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+
+# A cached listing would hide the receipts that workers have written since.
+_REMOTE_OPTIONS = {"use_listings_cache": False}
+
+
+@dataclass(frozen=True)
+class Location:
+    url: str
+
+    @classmethod
+    def parse(cls, given: PathLike) -> "Location":
+        text = os.fspath(given).removeprefix("file://")
+        if not text:
+            raise Refused("A path is empty. Check that the variable it came from is set.")
+        if "://" not in text:
+            # Absolute, because workers have their own working directory.
+            return cls(os.path.abspath(os.path.expanduser(text)))
+        for link in text.split("::"):
+            parts = urlsplit(link)
+            # A secret key can contain a slash, which ends what urlsplit takes for the host.
+            if parts.query or "@" in parts.netloc or (":" in parts.netloc and "@" in link):
+                raise Refused(
+                    f"The {parts.scheme}:// address has a login or a query in it, which would "
+                    "end up in stores and logs. Put credentials in the environment instead."
+                )
+        location = cls(text.rstrip("/"))
+        try:
+            _ = location.fs
+        except (ImportError, ValueError) as error:
+            hint = " Install the s3 extra: pip install '.[s3]'." if "s3://" in text else ""
+            raise Refused(f"Cannot open {text}: {error}.{hint}") from None
+        return location
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, relative: str) -> "Location":
+        inner, *outer = [self.url] if self.is_local else self.url.split("::")
+        return Location("::".join([f"{inner}/{relative}", *outer]))
+
+    @property
+    def is_local(self) -> bool:
+        return os.path.isabs(self.url)
+
+    @property
+    def fs(self) -> Any:
+        if self.is_local:
+            return fsspec.filesystem("file", auto_mkdir=True)
+        return fsspec.url_to_fs(self.url, **_REMOTE_OPTIONS)[0]
+
+    @property
+    def path(self) -> str:
+        return self.url if self.is_local else str(fsspec.url_to_fs(self.url, **_REMOTE_OPTIONS)[1])
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    def beside(self, role: str) -> "Location":
+        """For out.zarr and the role `model`, out.model.zarr."""
+        return Location(f"{self.url.removesuffix('.zarr')}.{role}.zarr")
+
+    def contains(self, other: "Location") -> bool:
+        """True for the same place too, and through symbolic links."""
+        outer, inner = (os.path.realpath(x.url) if x.is_local else x.url for x in (self, other))
+        return f"{inner}/".startswith(f"{outer}/")
+
+    def exists(self) -> bool:
+        return bool(self.fs.exists(self.path))
+
+    def is_file(self) -> bool:
+        return bool(self.fs.isfile(self.path))
+
+    def size(self) -> int:
+        return int(self.fs.size(self.path))
+
+    def children(self) -> list[str]:
+        try:
+            return sorted(
+                os.path.basename(p.rstrip("/")) for p in self.fs.ls(self.path, detail=False)
+            )
+        except FileNotFoundError:
+            return []
+
+    def sizes(self) -> dict[str, int]:
+        """Every file below here, by relative name."""
+        root = self.path
+        found = self.fs.find(root, detail=True)
+        return {name[len(root) :].lstrip("/"): info["size"] for name, info in found.items()}
+
+    def read(self) -> bytes:
+        return bytes(self.fs.cat_file(self.path))
+
+    def write(self, content: bytes) -> None:
+        self.fs.pipe_file(self.path, content)
+
+    def remove(self) -> None:
+        """Delete this file, or this folder and all in it, if it is there."""
+        with suppress(FileNotFoundError):
+            if self.is_local:
+                self.fs.rm(self.path, recursive=True)
+            else:
+                # `rm` would take [ ] * ? in the path for a pattern.
+                self.map(self.fs.rm_file, self.fs.find(self.path))
+
+    def remove_if_empty(self) -> None:
+        if self.is_local:
+            with suppress(OSError):
+                os.rmdir(self.url)
+
+    def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+        """Many small requests to this place: overlapped when each one waits on a network."""
+        if self.is_local:
+            return list(map(function, items))
+        with ThreadPoolExecutor(16) as pool:
+            return list(pool.map(function, items))
+
+    def zarr_store(self, *, read_only: bool) -> Store:
+        if self.is_local:
+            return LocalStore(Path(self.url), read_only=read_only)
+        return FsspecStore.from_url(self.url, _REMOTE_OPTIONS, read_only=read_only)

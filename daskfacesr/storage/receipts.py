@@ -1,0 +1,102 @@
+"""The proof that a chunk is done. It is written last, and a chunk without one does not count."""
+
+import json
+import zlib
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+
+from daskfacesr.storage.location import Location
+
+LISTED_FAILURES = 5
+
+
+@dataclass(frozen=True)
+class Receipt:
+    index: int
+    store_id: str
+    run_id: str
+    started: float
+    finished: float
+    faces: int
+    failed: int
+    failures: list[list[str]]
+    """Name and reason of the first few faces that failed."""
+    seconds: dict[str, float]
+    sums: dict[str, float] = field(default_factory=dict)
+    """Each score, added up over the faces that are ok."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """Bytes in each file written, so that a listing shows what was lost or cut short."""
+    pixels_crc: int = 0
+
+
+@dataclass(frozen=True)
+class ReceiptBook:
+    folder: Location
+    store_id: str
+
+    def put(self, receipt: Receipt) -> None:
+        body = asdict(receipt)
+        self._file(receipt.index).write(json.dumps({"crc": _crc(body), "receipt": body}).encode())
+
+    def get(self, index: int) -> Receipt | None:
+        """A receipt that is torn, damaged or from an earlier store is the same as none."""
+        try:
+            record = json.loads(self._file(index).read())
+            receipt = Receipt(**record["receipt"])
+            intact = record["crc"] == _crc(record["receipt"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+        return (
+            receipt
+            if intact and (receipt.store_id, receipt.index) == (self.store_id, index)
+            else None
+        )
+
+    def all(self) -> dict[int, Receipt]:
+        stems = (name.removesuffix(".json") for name in self.folder.children())
+        found = self.folder.map(self.get, [int(stem) for stem in stems if stem.isdecimal()])
+        return {receipt.index: receipt for receipt in found if receipt}
+
+    def discard(self, indices: Iterable[int]) -> None:
+        self.folder.map(lambda index: self._file(index).remove(), indices)
+
+    def _file(self, index: int) -> Location:
+        return self.folder / f"{index}.json"
+
+
+def _crc(body: object) -> int:
+    return zlib.crc32(json.dumps(body, sort_keys=True).encode())
+
+
+@dataclass
+class Tally:
+    """Receipts, added up."""
+
+    faces: int = 0
+    failed: int = 0
+    failures: list[list[str]] = field(default_factory=list)
+    sums: dict[str, float] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, receipts: Iterable[Receipt]) -> "Tally":
+        tally = cls()
+        for receipt in sorted(receipts, key=lambda receipt: receipt.index):
+            tally.add(receipt)
+        return tally
+
+    def add(self, receipt: Receipt) -> None:
+        self.faces += receipt.faces
+        self.failed += receipt.failed
+        self.failures = (self.failures + receipt.failures)[:LISTED_FAILURES]
+        for total, part in (self.sums, receipt.sums), (self.seconds, receipt.seconds):
+            for key, value in part.items():
+                total[key] = total.get(key, 0.0) + value
+
+    @property
+    def ok(self) -> int:
+        return self.faces - self.failed
+
+    @property
+    def means(self) -> dict[str, float]:
+        return {key: total / self.ok for key, total in self.sums.items()} if self.ok else {}
