@@ -1,0 +1,1 @@
+"""Connect, broadcast, run chunks, monitor. The only user of Dask."""
