@@ -1,0 +1,1 @@
+"""The commands as functions. They join storage, cluster, methods and imaging."""

@@ -1,0 +1,134 @@
+"""A worker's part of hallucinating: read, restore, score and write one chunk."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from daskfacesr.cluster.monitor import Stopwatch
+from daskfacesr.imaging import metrics
+from daskfacesr.imaging.color import luminance, with_chroma
+from daskfacesr.imaging.degrade import Degradation
+from daskfacesr.imaging.fingerprint import checksums
+from daskfacesr.imaging.resample import bicubic, cover, crop_to_scale
+from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.methods.model import Model
+from daskfacesr.stages.chunks import KILLED, StoreJob
+from daskfacesr.stages.subjects import subjects_of
+from daskfacesr.storage.chunked import DAMAGE, OK
+from daskfacesr.storage.faces import FaceSource, Rows, strings
+from daskfacesr.storage.receipts import Receipt
+
+BULK_SCORES = ("consistency", "unlikeness")
+ALL_SCORES = ("psnr", "ssim", "psnr_bicubic", "ssim_bicubic", *BULK_SCORES)
+
+
+def small_and_truth(
+    faces: Faces, large: Size, degradation: Degradation, simulated: bool
+) -> tuple[Faces, Faces | None]:
+    """What the model is given, and what its result is scored against."""
+    if not simulated:
+        return cover(faces, large.reduced(degradation.scale)), None
+    truth = crop_to_scale(faces, degradation.scale)
+    return degradation(truth), truth
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestoreJob(StoreJob):
+    label = "hallucinate"
+
+    source: FaceSource
+    degradation: Degradation
+    simulated: bool
+
+    @abstractmethod
+    def restore(self, rows: Array, grey: Faces, watch: Stopwatch) -> tuple[Faces, Array]:
+        """The large luminance and the unlikeness of the small faces in these rows."""
+
+    def compute(self, index: int, item: None) -> Receipt:
+        watch, span = Stopwatch(), self.store.rows(index)
+        with watch("read"):
+            self.source.require_visible()
+            found = self.source.read(span)
+            ok = found.ok
+        columns = self._blank(found)
+        if ok.all():
+            columns |= self._columns(np.arange(span.start, span.stop), found.images, watch)
+        elif ok.any():
+            rows = span.start + np.flatnonzero(ok)
+            for name, values in self._columns(rows, found.images[ok], watch).items():
+                columns[name][ok] = values
+        return self.save(index, columns, watch)
+
+    def give_up(self, index: int, item: None) -> Receipt:
+        return self.save(
+            index, self._blank(self.source.blank(self.store.rows(index), KILLED)), Stopwatch()
+        )
+
+    def is_current(self, index: int, item: None) -> bool:
+        self.store.require_visible()
+        self.source.require_visible()
+        span = self.store.rows(index)
+        try:
+            name, status, crcs = (
+                self.store.read(key, span) for key in ("name", "status", "source_crc")
+            )
+        except DAMAGE:
+            return False
+        if (status == KILLED).all():
+            return False
+        found, was_ok = self.source.read(span), status == OK
+        self.source.require_readable(found.status[was_ok])
+        same = found.ok & (found.name == name) & (checksums(found.images) == crcs)
+        if (changed := np.flatnonzero(was_ok & ~same)).size:
+            raise self.changed(f"the face {name[changed[0]]} in {self.source.location} has changed")
+        return bool((found.status == status).all())
+
+    def _columns(self, rows: Array, faces: Faces, watch: Stopwatch) -> dict[str, Array]:
+        large = self.store.size
+        with watch("degrade" if self.simulated else "read"):
+            small, truth = small_and_truth(faces, large, self.degradation, self.simulated)
+            grey, crcs = luminance(small), checksums(faces)
+        restored, unlikeness = self.restore(rows, grey, watch)
+        with watch("restore"):
+            images = with_chroma(restored, small)
+        with watch("score"):
+            stored = luminance(images)
+            reduce = self.degradation.operator(large)
+            scores = {
+                "consistency": metrics.consistency(stored, grey, reduce),
+                "unlikeness": unlikeness,
+            }
+            if truth is not None:
+                truth = luminance(truth)
+                plain = luminance(with_chroma(bicubic(Size.of(grey), large).faces(grey), small))
+                for suffix, result in ("", stored), ("_bicubic", plain):
+                    scores[f"psnr{suffix}"] = metrics.psnr(result, truth)
+                    scores[f"ssim{suffix}"] = metrics.ssim(result, truth)
+        return {"images": images, "source_crc": crcs, **scores}
+
+    def _blank(self, found: Rows) -> dict[str, Array]:
+        count, pattern = len(found.name), self.store.settings["subjects"]
+        return {
+            "images": np.zeros((count, *self.store.shape[1:]), np.uint8),
+            "name": found.name,
+            "subject": strings(subjects_of(found.name.tolist(), pattern))
+            if pattern
+            else found.subject,
+            "status": found.status,
+            "source_crc": np.zeros(count, np.uint32),
+            **{
+                name: np.full(count, np.nan, np.float32) for name in self.store.attributes["scores"]
+            },
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelJob(RestoreJob):
+    model: Model
+
+    def restore(self, rows: Array, grey: Faces, watch: Stopwatch) -> tuple[Faces, Array]:
+        with watch("restore"):
+            restored = self.model.restore(grey)
+        with watch("score"):
+            return restored, self.model.unlikeness(grey)

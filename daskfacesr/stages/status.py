@@ -1,0 +1,124 @@
+"""A store's progress and health, from the store alone."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from daskfacesr.console import counted, progress
+from daskfacesr.errors import RunFailed
+from daskfacesr.stages.summary import SOME_FACES_FAILED, describe_failures, describe_scores
+from daskfacesr.storage import groups
+from daskfacesr.storage.chunked import ChunkedStore
+from daskfacesr.storage.held_out import HeldOutFolds
+from daskfacesr.storage.location import Location, PathLike
+from daskfacesr.storage.models import read_model
+from daskfacesr.storage.receipts import Receipt, Tally
+
+
+@dataclass(frozen=True)
+class Status:
+    store: str
+    kind: str
+    finished: bool
+    settings: dict[str, Any]
+    faces: int = 0
+    faces_done: int = 0
+    """Rows in finished chunks, the failed ones included."""
+    faces_failed: int = 0
+    chunks: int = 0
+    chunks_done: int = 0
+    folds_done: int = 0
+    damaged_chunks: tuple[int, ...] = ()
+    faces_per_second: float | None = None
+    """Of the latest run that wrote a chunk."""
+    last_written: float | None = None
+    means: dict[str, float] | None = None
+    failures: list[list[str]] | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if not self.finished:
+            return RunFailed.exit_code
+        return SOME_FACES_FAILED if self.faces_failed else 0
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def lines(self) -> list[str]:
+        lines = [
+            f"{self.store}: {self.kind} store, {'finished' if self.finished else 'unfinished'}."
+        ]
+        if self.kind == "model":
+            return [*lines, *(f"  {key}: {value}" for key, value in self.settings.items())]
+        lines.append(
+            f"  {self.faces_done:,} of {counted(self.faces, 'face')}, {self.chunks_done:,} of {counted(self.chunks, 'chunk')}."
+        )
+        if self.folds_done:
+            lines.append(f"  {counted(self.folds_done, 'fold')} fitted.")
+        if self.faces_per_second and self.last_written:
+            when = datetime.fromtimestamp(self.last_written).astimezone()
+            left = timedelta(seconds=round((self.faces - self.faces_done) / self.faces_per_second))
+            line = f"  {self.faces_per_second:,.0f} faces a second; last chunk at {when:%Y-%m-%d %H:%M:%S %Z}"
+            lines.append(line + ("." if self.finished else f"; {left} left at that rate."))
+        lines += describe_scores(self.means or {}, self.settings.get("method", ""))
+        lines += describe_failures(Tally(failed=self.faces_failed, failures=self.failures or []))
+        if damaged := self.damaged_chunks:
+            listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
+            lines.append(f"{counted(len(damaged), 'damaged chunk')}: {listed}.")
+        if not self.finished:
+            lines.append(
+                "Unless it is still running, the command that wrote this store will finish it."
+            )
+        return lines
+
+
+def status(store: PathLike, *, verify: bool = False) -> Status:
+    """With `verify`, decode every chunk and mark the damaged ones for the next run to redo."""
+    location = Location.parse(store)
+    attributes = groups.require_store(location, "faces", "result", "model")
+    if attributes["kind"] == "model":
+        return Status(location.url, "model", True, read_model(location).settings())
+    chunked = ChunkedStore(location, attributes)
+    signed = chunked.book.all()
+    receipts = chunked.receipts()
+    if verify:
+        receipts = _intact(chunked, receipts)
+    damaged = sorted(signed.keys() - receipts.keys())
+    if verify and damaged:
+        chunked.book.discard(damaged)
+        chunked.set_summary(None)
+    tally = Tally.of(receipts.values())
+    latest = max(receipts.values(), key=lambda receipt: receipt.finished, default=None)
+    run = [receipt for receipt in receipts.values() if latest and receipt.run_id == latest.run_id]
+    seconds = latest.finished - min(receipt.started for receipt in run) if latest else 0
+    return Status(
+        store=location.url,
+        kind=attributes["kind"],
+        finished=len(receipts) == len(chunked.chunks),
+        settings=chunked.settings,
+        faces=chunked.count,
+        faces_done=tally.faces,
+        faces_failed=tally.failed,
+        chunks=len(chunked.chunks),
+        chunks_done=len(receipts),
+        folds_done=HeldOutFolds(chunked).count(),
+        damaged_chunks=tuple(damaged),
+        faces_per_second=sum(receipt.faces for receipt in run) / seconds if seconds > 0 else None,
+        last_written=latest.finished if latest else None,
+        means=tally.means,
+        failures=tally.failures,
+    )
+
+
+def _intact(store: ChunkedStore, receipts: dict[int, Receipt]) -> dict[int, Receipt]:
+    intact = {}
+    with ThreadPoolExecutor(4) as pool, progress("verify", len(receipts), "chunks") as show:
+        verdicts = pool.map(store.is_intact, receipts.values())
+        for done, (receipt, is_intact) in enumerate(
+            zip(receipts.values(), verdicts, strict=True), 1
+        ):
+            if is_intact:
+                intact[receipt.index] = receipt
+            show(done)
+    return intact

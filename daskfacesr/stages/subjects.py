@@ -1,0 +1,59 @@
+"""Who is in each face."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from daskfacesr.console import counted, log
+from daskfacesr.errors import Refused
+from daskfacesr.imaging.types import Array
+
+
+def compile_subjects(pattern: str | None) -> re.Pattern[str] | None:
+    if pattern is None:
+        return None
+    example = r"For names like 001_03.png, use '(\d+)_'."
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise Refused(
+            f"--subjects '{pattern}' is not a regular expression: {error}. {example}"
+        ) from None
+    if not compiled.groups:
+        raise Refused(f"--subjects '{pattern}' has no group in parentheses. {example}")
+    return compiled
+
+
+def subjects_of(names: Sequence[str], pattern: str | None) -> list[str]:
+    """The pattern's first group, else the sub-folder, else the name itself."""
+    compiled = compile_subjects(pattern)
+    matches = (compiled.search(name) if compiled else None for name in names)
+    found = [match[1] if match else None for match in matches]
+    return [
+        person or name.rpartition("/")[0] or name for person, name in zip(found, names, strict=True)
+    ]
+
+
+def require_match(names: Sequence[str], pattern: str | None) -> None:
+    """A pattern with a typo would let a person's other photos into their own leave-one-out fit."""
+    if (compiled := compile_subjects(pattern)) and not any(map(compiled.search, names)):
+        raise Refused(f"--subjects '{pattern}' matches no name, such as {names[0]}. Correct it.")
+
+
+def announce_people(what: str, faces: int, people: int) -> None:
+    log.info("%s: %s of %s.", what, counted(faces, "face"), counted(people, "person", "people"))
+
+
+def join_duplicates(subjects: Sequence[str], fingerprints: Array) -> Array:
+    """Number the people by first appearance. Two who share a photo are one person."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    _, person = np.unique(subjects, return_inverse=True)
+    _, photo = np.unique(fingerprints, return_inverse=True)
+    count = len(person)
+    links = coo_array((np.ones(count), (person, count + photo)), shape=(2 * count, 2 * count))
+    joined = connected_components(links, directed=False)[1][person]
+    _, first, inverse = np.unique(joined, return_index=True, return_inverse=True)
+    return np.asarray(first.argsort().argsort()[inverse])

@@ -1,0 +1,60 @@
+"""How a run ended."""
+
+from dataclasses import dataclass, field
+
+from daskfacesr.console import counted, log
+from daskfacesr.storage.receipts import Tally
+
+SOME_FACES_FAILED = 3
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `ingest`, `hallucinate` and `export` return."""
+
+    output: str
+    faces: int
+    failed: int
+    chunks_computed: int
+    """In this run; the other chunks were done already."""
+    seconds: float
+    """Spent on those chunks, without start-up or fitting."""
+    means: dict[str, float] = field(default_factory=dict)
+    """Each score over the faces that are ok: psnr, ssim, psnr_bicubic, consistency, ..."""
+    bank_failed: int = 0
+    """Files in a bank folder that could not be read."""
+
+    @property
+    def exit_code(self) -> int:
+        return SOME_FACES_FAILED if self.failed or self.bank_failed else 0
+
+
+def describe_scores(means: dict[str, float], method: str) -> list[str]:
+    lines = []
+    if "psnr" in means:
+        gain = means["psnr"] - means["psnr_bicubic"]
+        lines += [
+            f"  {'':14} PSNR dB    SSIM",
+            f"  {method:14} {means['psnr']:7.3f}  {means['ssim']:.4f}  ({gain:+.2f} dB)",
+            f"  {'bicubic':14} {means['psnr_bicubic']:7.3f}  {means['ssim_bicubic']:.4f}",
+        ]
+    if "consistency" in means:
+        lines.append(
+            f"  Reduced again, results are {means['consistency']:.2f} grey levels from their inputs (RMS)."
+        )
+    return lines
+
+
+def describe_failures(tally: Tally) -> list[str]:
+    if not tally.failed:
+        return []
+    lines = [f"{counted(tally.failed, 'face')} failed:"]
+    lines += [f"  {name}: {reason}" for name, reason in tally.failures]
+    if tally.failed > len(tally.failures):
+        lines.append("  The others are in the status array, and in the metrics.csv of an export.")
+    return lines
+
+
+def log_lines(lines: list[str]) -> None:
+    for line in lines:
+        log.info("%s", line)

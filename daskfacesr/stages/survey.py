@@ -1,0 +1,101 @@
+"""A first look at a source: which files are images, and what shape their store must have."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster.runner import Fatal, running
+from daskfacesr.errors import BadImage, Refused
+from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.resample import is_near
+from daskfacesr.imaging.types import Size
+from daskfacesr.limits import LARGEST_FACE_SIDE
+from daskfacesr.storage.image_files import UNKNOWN_FORMAT, decode, has_image_suffix, read_header
+from daskfacesr.storage.photo_sources import Entry, PhotoSource
+
+_STRAY_SHARE = 0.05
+
+
+@dataclass
+class Findings:
+    not_images: set[str] = field(default_factory=set)
+    sizes: Counter[Size] = field(default_factory=Counter)
+    examples: dict[Size, str] = field(default_factory=dict)
+    has_color: bool = False
+    first_problem: str = ""
+
+    def add(self, other: "Findings") -> None:
+        self.not_images |= other.not_images
+        self.sizes += other.sizes
+        self.examples = other.examples | self.examples
+        self.has_color |= other.has_color
+        self.first_problem = self.first_problem or other.first_problem
+
+    def common_size(self, source: PhotoSource, near: Size | None) -> Size:
+        """The size of nearly all the images; or `near`, if they vary around it."""
+        sizes = Counter(
+            {size: n for size, n in self.sizes.items() if max(size) <= LARGEST_FACE_SIDE}
+        )
+        sizes = sizes if 2 * sizes.total() >= self.sizes.total() else self.sizes
+        (size, count), *others = sizes.most_common(2)
+        if (
+            near
+            and others
+            and 2 * sum(n for s, n in sizes.items() if is_near(s, near)) > sizes.total()
+        ):
+            return near
+        if count < (1 - _STRAY_SHARE) * sizes.total():
+            other = others[0][0]
+            raise Refused(
+                f"{source.location} has images of {len(sizes)} sizes: {self.examples[size]} is "
+                f"{size} and {self.examples[other]} is {other}.\n"
+                "Fit them to one size with jobs.ingest --size WxH."
+            )
+        return size
+
+
+@dataclass(frozen=True)
+class SurveyJob:
+    source: PhotoSource
+    needs_sizes: bool
+
+    def look(self, index: int, entries: list[Entry]) -> Findings:
+        self.source.require_visible()
+        found = Findings()
+        for entry in entries:
+            if found.has_color and not self.needs_sizes and has_image_suffix(entry.name):
+                continue
+            try:
+                self._look_at(entry, found)
+            except BadImage as problem:
+                if str(problem) == UNKNOWN_FORMAT and not has_image_suffix(entry.name):
+                    found.not_images.add(entry.name)
+                else:
+                    found.first_problem = found.first_problem or f"{entry.name}: {problem}"
+        return found
+
+    def _look_at(self, entry: Entry, found: Findings) -> None:
+        with self.source.open(entry) as file:
+            header = read_header(file)
+        # Only pixels show that an RGB file is grey, or that a new size is not a broken file's.
+        if (header.may_have_color and not found.has_color) or (
+            header.size not in found.sizes and (self.needs_sizes or not found.sizes)
+        ):
+            found.has_color |= decode(self.source.read(entry)).ndim == 3
+        found.sizes[header.size] += 1
+        found.examples.setdefault(header.size, entry.name)
+
+
+def survey(
+    source: PhotoSource, entries: list[Entry], needs_sizes: bool, cluster: Cluster
+) -> Findings:
+    findings = Findings()
+    if entries:
+        step = min(4096, -(-len(entries) // (2 * max(1, cluster.threads))))
+        items = {index: entries[part] for index, part in enumerate(spans(len(entries), step))}
+        with running(cluster, SurveyJob(source, needs_sizes)) as runner:
+            # A piece that kills workers is left for ingesting to give up on.
+            for _, found in sorted(runner.map("survey", "look", items)):
+                if found is not Fatal:
+                    findings.add(found)
+    return findings

@@ -1,0 +1,103 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from daskfacesr.imaging.degrade import DEGRADATIONS, SCALES
+from daskfacesr.methods.catalog import METHODS
+from daskfacesr.methods.model import DEFAULTS
+from daskfacesr.options import DEFAULT_PATIENCE
+
+Decorator = Callable[[Callable[..., int]], Callable[..., int]]
+
+
+class ListsMethods(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = []
+        for name, method in METHODS.items():
+            rows.append((name, (method.__doc__ or "").splitlines()[0]))
+            rows += [
+                (f"  {spec.name}={spec.default:g}", spec.metadata["meaning"])
+                for spec in fields(method)
+            ]
+        with formatter.section("Methods, and their parameters for --set"):
+            formatter.write_dl(rows)
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(function: Callable[..., int]) -> Callable[..., int]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def _pairs(
+    context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, Any]:
+    if malformed := [pair for pair in given if "=" not in pair]:
+        raise click.BadParameter(f"{malformed[0]!r} is not KEY=VALUE.")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+subjects = click.option(
+    "--subjects",
+    metavar="REGEX",
+    help="Its first group, found in a file's relative name, is the person. Default: the sub-folder, else the image.",
+)
+overwrite = click.option(
+    "--overwrite", is_flag=True, help="Replace an earlier output instead of finishing it."
+)
+
+model_options = _together(
+    click.option("--method", metavar="NAME", help=f"See below. Default: {DEFAULTS['method']}."),
+    click.option(
+        "--set",
+        "parameters",
+        metavar="KEY=VALUE",
+        multiple=True,
+        callback=_pairs,
+        help="Set a parameter of the method. Repeatable.",
+    ),
+    click.option(
+        "--scale", type=int, help=f"{', '.join(map(str, SCALES))}. Default: {DEFAULTS['scale']}."
+    ),
+    click.option(
+        "--degradation",
+        metavar="NAME",
+        help=f"{', '.join(DEGRADATIONS)}. Default: {DEFAULTS['degradation']}, for input of unknown origin.",
+    ),
+    click.option(
+        "--seed",
+        type=int,
+        help=f"For noise, augmentation and training. Default: {DEFAULTS['seed']}.",
+    ),
+)
+run_options = _together(
+    click.option("--scheduler", metavar="ADDRESS", help="Use a running Dask scheduler."),
+    click.option("--scheduler-file", metavar="FILE", help="The same, from the scheduler's file."),
+    click.option("--workers", type=int, help="Size of the local cluster. Default: one per core."),
+    click.option(
+        "--dashboard-address",
+        metavar="HOST:PORT",
+        help="Of the local cluster. Default: 127.0.0.1:8787.",
+    ),
+    click.option(
+        "--patience",
+        type=float,
+        default=DEFAULT_PATIENCE,
+        metavar="SECONDS",
+        help=f"How long to wait for a worker or the scheduler. Default: {DEFAULT_PATIENCE:g}.",
+    ),
+    click.option(
+        "--performance-report", metavar="FILE", help="Save Dask's performance report as HTML."
+    ),
+    overwrite,
+)
+chunk_size = click.option(
+    "--chunk-size", type=int, help="Faces per chunk of a new store. Default: about 48 MiB of them."
+)

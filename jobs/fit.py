@@ -1,0 +1,34 @@
+"""python -m jobs.fit"""
+
+from typing import Any
+
+import click
+
+from daskfacesr.methods.model import DEFAULTS, Recipe
+from daskfacesr.options import RunOptions
+from jobs import _options
+from jobs._command import command
+
+
+@command(_options.ListsMethods)
+@click.argument("bank")
+@click.argument("model")
+@_options.model_options
+@_options.subjects
+@_options.chunk_size
+@_options.run_options
+def main(bank: str, model: str, subjects: str | None, **options: Any) -> int:
+    """Fit a method on the large faces in BANK, and save it as the zarr store MODEL.
+
+    The fit runs on this machine. A cluster is used only to ingest a folder of images.
+    """
+    from daskfacesr.stages.fit import fit_recipe
+    from daskfacesr.stages.summary import SOME_FACES_FAILED
+
+    recipe = Recipe.from_settings({key: options.pop(key) for key in (*DEFAULTS, "parameters")})
+    _, failed_files = fit_recipe(bank, model, recipe, subjects, RunOptions(**options))
+    return SOME_FACES_FAILED if failed_files else 0
+
+
+if __name__ == "__main__":
+    main()

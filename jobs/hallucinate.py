@@ -1,0 +1,55 @@
+"""python -m jobs.hallucinate"""
+
+from typing import Any
+
+import click
+
+import daskfacesr
+from jobs import _options
+from jobs._command import command
+
+
+@command(_options.ListsMethods)
+@click.argument("input", required=False)
+@click.argument("output", required=False)
+@click.option(
+    "--bank", metavar="BANK", help="Large faces to fit on. The model is saved beside OUTPUT."
+)
+@click.option("--model", metavar="MODEL", help="A model from jobs.fit.")
+@click.option(
+    "--simulate", is_flag=True, help="INPUT is large: degrade it, restore it and score it."
+)
+@click.option(
+    "--leave-one-out",
+    is_flag=True,
+    help="INPUT is the bank: score each person without their photos.",
+)
+@click.option(
+    "--folds", type=int, metavar="K", help="Leave people out in K groups, not one by one."
+)
+@click.option("--demo", is_flag=True, help="Run on the ORL faces, into the folder demo-output.")
+@_options.model_options
+@_options.subjects
+@_options.chunk_size
+@_options.run_options
+def main(input: str | None, output: str | None, demo: bool, **options: Any) -> int:
+    """Restore the faces in INPUT into the zarr store OUTPUT. Run it again to finish or repair it.
+
+    INPUT and BANK are each a face store, a uint8 zarr array, or a folder or archive of images.
+    Exit code: 0 done, 1 failed, 2 refused before any work, 3 done but some faces failed.
+    """
+    if demo:
+        if input or any(
+            options.pop(name) for name in ("bank", "model", "simulate", "leave_one_out", "subjects")
+        ):
+            raise click.UsageError("--demo brings its own faces: give it no paths and no mode.")
+        from daskfacesr.stages.demo import run_demo
+
+        return run_demo(**options).exit_code
+    if input is None or output is None:
+        raise click.UsageError("Give INPUT and OUTPUT, or try --demo.")
+    return daskfacesr.hallucinate(input, output, **options).exit_code
+
+
+if __name__ == "__main__":
+    main()

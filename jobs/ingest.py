@@ -1,0 +1,28 @@
+"""python -m jobs.ingest"""
+
+from typing import Any
+
+import click
+
+import daskfacesr
+from jobs import _options
+from jobs._command import command
+
+
+@command()
+@click.argument("source")
+@click.argument("output")
+@_options.subjects
+@click.option("--landmarks", metavar="CSV", help="Align each photo by its eyes, or eyes and mouth.")
+@click.option(
+    "--size", metavar="WxH", help="Fit every image to this. With --landmarks, 100x120 by default."
+)
+@_options.chunk_size
+@_options.run_options
+def main(source: str, output: str, **options: Any) -> int:
+    """Read the images in SOURCE (a folder, zip or tar; a path or URL) into the face store OUTPUT."""
+    return daskfacesr.ingest(source, output, **options).exit_code
+
+
+if __name__ == "__main__":
+    main()

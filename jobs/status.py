@@ -1,0 +1,33 @@
+"""python -m jobs.status"""
+
+import json
+
+import click
+
+import daskfacesr
+from daskfacesr.console import log
+from jobs._command import command
+
+
+@command()
+@click.argument("store")
+@click.option(
+    "--verify", is_flag=True, help="Decode every chunk; the next run redoes the damaged ones."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def main(store: str, verify: bool, as_json: bool) -> int:
+    """Show the progress, rate, failures and scores of STORE.
+
+    Exit code: 0 finished, 1 unfinished or damaged, 2 not a store, 3 finished with failed faces.
+    """
+    if as_json:
+        log.setLevel("ERROR")
+    found = daskfacesr.status(store, verify=verify)
+    if as_json:
+        click.echo(json.dumps(found.as_dict(), indent=2))
+    log.info("%s", "\n".join(found.lines()))
+    return found.exit_code
+
+
+if __name__ == "__main__":
+    main()
