@@ -92,7 +92,7 @@ class Model:
         digest = hashlib.sha256()
         for name, values in sorted(self.arrays.items()):
             digest.update(f"{name}{values.shape}{values.dtype}".encode())
-            digest.update(np.ascontiguousarray(values))
+            digest.update(np.ascontiguousarray(values).data)
         return digest.hexdigest()[:16]
 
     def __call__(self, faces: Faces) -> Faces:

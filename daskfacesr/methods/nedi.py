@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from math import ceil, log2
+from typing import Any
 
 import numpy as np
 
@@ -88,7 +89,7 @@ class Nedi(Method):
             around = np.stack([plane(phase, near) for near in offsets], axis=-1)
             value = around.mean(axis=-1)
             edge = around.var(axis=-1) > self.threshold
-            moments = sum(
+            moments: Any = sum(
                 self._band(height, source[0] - phase[0])
                 @ product
                 @ self._band(width, source[1] - phase[1]).T
