@@ -1,0 +1,52 @@
+"""Measuring things side by side, and setting a figure against its target."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from daskfacesr.stages.report import text_table
+
+
+def rates(
+    work: Mapping[str, tuple[Callable[[], object], int]], rounds: int = 5
+) -> dict[str, float]:
+    """Items a second on one core: each one's best round, with the rounds interleaved."""
+    best = dict.fromkeys(work, 0.0)
+    with threadpool_limits(1):
+        for _ in range(rounds):
+            for name, (function, items) in work.items():
+                began = time.perf_counter()
+                function()
+                best[name] = max(best[name], items / (time.perf_counter() - began))
+    return best
+
+
+@contextmanager
+def timed(seconds: dict[str, float], name: str) -> Iterator[None]:
+    began = time.perf_counter()
+    yield
+    seconds[name] = time.perf_counter() - began
+
+
+def describe_machine() -> None:
+    kernels = {pool.get("architecture") for pool in threadpool_info() if pool["user_api"] == "blas"}
+    print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, BLAS kernels {kernels}")
+
+
+def show(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    print(text_table([list(headings), *map(list, rows)]), end="\n\n", flush=True)
+
+
+def against(
+    what: str, value: float, *, least: float | None = None, most: float | None = None
+) -> None:
+    met = (least is None or value >= least) and (most is None or value <= most)
+    target = " and ".join(
+        f"{word} {bound:,g}"
+        for word, bound in (("at least", least), ("at most", most))
+        if bound is not None
+    )
+    print(f"{what}: {value:,.2f} (target {target}: {'met' if met else 'MISSED'})", flush=True)
