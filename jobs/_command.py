@@ -13,6 +13,9 @@ from daskfacesr import __version__
 from daskfacesr.console import log, printable
 from daskfacesr.errors import Problem, RunFailed
 
+# These log a traceback for a lost connection, which the job reports in its own words.
+_REPEAT_OUR_ERRORS = ("asyncio", "tornado.application", "distributed.client", "distributed.batched")
+
 
 class _Echo(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -31,6 +34,8 @@ def command(
             log.addHandler(_Echo())
             log.setLevel(logging.INFO)
             log.propagate = False
+            for name in _REPEAT_OUR_ERRORS:
+                logging.getLogger(name).disabled = True
             sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
             # Batch systems send SIGTERM first: use the warning to close the cluster.
             signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -49,7 +54,8 @@ def command(
                     raise
                 _fail(
                     RunFailed(
-                        f"{type(error).__name__}: {error}\nFix the cause, and run the same command again."
+                        f"{type(error).__name__}: {error}\nFix the cause, and run the same "
+                        "command again."
                     )
                 )
 

@@ -47,7 +47,8 @@ def _pairs(
 subjects = click.option(
     "--subjects",
     metavar="REGEX",
-    help="Its first group, found in a file's relative name, is the person. Default: the sub-folder, else the image.",
+    help="Its first group, found in a file's relative name, is the person. Default: the "
+    "sub-folder, else the image.",
 )
 overwrite = click.option(
     "--overwrite", is_flag=True, help="Replace an earlier output instead of finishing it."
@@ -69,7 +70,8 @@ model_options = _together(
     click.option(
         "--degradation",
         metavar="NAME",
-        help=f"{', '.join(DEGRADATIONS)}. Default: {DEFAULTS['degradation']}, for input of unknown origin.",
+        help=f"{', '.join(DEGRADATIONS)}. Default: {DEFAULTS['degradation']}, for input of "
+        "unknown origin.",
     ),
     click.option(
         "--seed",

@@ -20,7 +20,7 @@ from jobs._command import command
 @_options.chunk_size
 @_options.run_options
 def main(source: str, output: str, **options: Any) -> int:
-    """Read the images in SOURCE (a folder, zip or tar; a path or URL) into the face store OUTPUT."""
+    """Read the images in SOURCE (a folder, zip or tar; path or URL) into the face store OUTPUT."""
     return daskfacesr.ingest(source, output, **options).exit_code
 
 

@@ -13,6 +13,8 @@ from threadpoolctl import threadpool_limits
 
 from daskfacesr.cluster.connection import Cluster
 
+_SLOW_BYTES_PER_SECOND = 10e6
+
 
 class Parcel(WorkerPlugin):
     """A plugin, because Dask thins scattered data to one copy and loses it with its holder."""
@@ -63,7 +65,7 @@ def broadcast(cluster: Cluster, job: object) -> Iterator[str]:
             await client.register_plugin(Parcel(content), name=name)
 
     try:
-        cluster.ask(register)
+        cluster.ask(register, len(content) * cluster.threads / _SLOW_BYTES_PER_SECOND)
         yield name
     finally:
         cluster.tidy(lambda: client.unregister_worker_plugin(name))

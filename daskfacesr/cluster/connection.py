@@ -29,6 +29,11 @@ _LOOPBACK, _DASHBOARD_PORT = "127.0.0.1", 8787
 _CONNECT_SECONDS, _GOODBYE_SECONDS = 30, 5
 
 
+class _OwnedClient(Client):
+    def __del__(self) -> None:
+        """Closed explicitly. Dask's finaliser hangs, then raises, if connecting had failed."""
+
+
 class Cluster:
     """Connects on first use, so that a refusal need not wait for workers to start."""
 
@@ -57,9 +62,9 @@ class Cluster:
         """How many chunks can run at once just now."""
         return sum(self.ask(self.client.nthreads).values())
 
-    def ask(self, call: Callable[[], Any]) -> Any:
+    def ask(self, call: Callable[[], Any], extra_seconds: float = 0) -> Any:
         """A call to the scheduler, which Dask alone would wait on for ever."""
-        return _ask(self.client, call, self.options.patience)
+        return _ask(self.client, call, self.options.patience + extra_seconds)
 
     def tidy(self, call: Callable[[], Any]) -> None:
         """A call that must not hold up, or hide the reason for, the end of a run."""
@@ -79,7 +84,7 @@ class Cluster:
         if file:
             _wait_for_file(os.fspath(file), options.patience)
         try:
-            client = Client(
+            client = _OwnedClient(
                 address,
                 scheduler_file=file and os.fspath(file),
                 timeout=timeout,
@@ -140,8 +145,8 @@ def no_workers(patience: float) -> RunFailed:
 
 def scheduler_lost() -> RunFailed:
     return RunFailed(
-        "The scheduler is gone or does not answer. Finished chunks are kept: "
-        "run the same command again when it is back."
+        "The scheduler is gone, or it or a worker does not answer. Finished chunks are kept: "
+        "run the same command again when the cluster is back."
     )
 
 

@@ -1,7 +1,8 @@
 """What a job shows on Dask's own dashboard."""
 
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -32,9 +33,27 @@ class Stopwatch:
         self.seconds[phase] = self.seconds.get(phase, 0.0) + timer.delta
 
 
-def publish(cluster: Cluster, stage: str, output: str, values: dict[str, float]) -> None:
-    """Set the job's gauges on the scheduler's /metrics page."""
-    cluster.tidy(lambda: cluster.client.run_on_scheduler(_set_gauges, stage, output, values))
+@contextmanager
+def publishing(
+    cluster: Cluster, stage: str, output: str, values: Callable[[], dict[str, float]]
+) -> Iterator[None]:
+    """Keep the job's gauges on the scheduler's /metrics page current, to the second."""
+    ended = threading.Event()
+
+    def publish() -> None:
+        cluster.tidy(lambda: cluster.client.run_on_scheduler(_set_gauges, stage, output, values()))
+
+    def keep_publishing() -> None:
+        while not ended.wait(1):
+            publish()
+
+    publish()
+    threading.Thread(target=keep_publishing, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+    publish()
 
 
 def _set_gauges(stage: str, output: str, values: dict[str, float]) -> None:

@@ -91,7 +91,7 @@ class Runner:
             batch = arrivals.next_batch(block=False)
             waiting -= len(batch)
             for future, result in batch:
-                yield future.key[1], self._outcome(future, result)
+                yield _index(future), self._outcome(future, result)
             if time.monotonic() - checked > _HEALTH_SECONDS:
                 if self.cluster.threads:
                     had_workers = time.monotonic()
@@ -115,7 +115,11 @@ class Runner:
             return Fatal
         if isinstance(error, Problem):
             raise error
-        raise RunFailed(f"Chunk {future.key[1]} failed: {error!r}") from error
+        raise RunFailed(f"Chunk {_index(future)} failed: {error!r}") from error
+
+
+def _index(future: Any) -> int:
+    return future.key[1]
 
 
 def require_result(label: str, index: int, result: Any) -> Any:

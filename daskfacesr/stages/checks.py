@@ -22,7 +22,8 @@ def require_face_size(size: Size, what: str) -> None:
         needed = gibibytes(size.pixels * 8000)
         raise Refused(
             f"{what} are {size}, over the limit of {limits.LARGEST_FACE_SIDE} pixels a side; "
-            f"fitting on them needs about {needed} of memory. Reduce them with jobs.ingest --size WxH."
+            f"fitting on them needs about {needed} of memory. Reduce them with jobs.ingest "
+            "--size WxH."
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from daskfacesr.cluster.connection import Cluster
-from daskfacesr.cluster.monitor import Stopwatch, publish
+from daskfacesr.cluster.monitor import Stopwatch, publishing
 from daskfacesr.cluster.runner import Fatal, Runner, running
 from daskfacesr.console import counted, gibibytes, log, progress
 from daskfacesr.errors import Refused
@@ -105,10 +105,11 @@ class StoreJob(ChunkJob):
 
 def choose_chunk_size(shape: tuple[int, ...], cluster: Cluster, largest: int) -> int:
     """About 48 MiB of output, but enough chunks to keep every worker busy."""
-    count, face_bytes = shape[0], prod(shape[1:])
+    # Asked in any case: no store is created unless the cluster is there to fill it.
+    count, face_bytes, threads = shape[0], prod(shape[1:]), cluster.threads
     if (asked := cluster.options.chunk_size) is None:
         fitting = 1 << max(0, (_CHUNK_BYTES // face_bytes).bit_length() - 1)
-        tasks = 4 * max(cluster.threads, min(4, count // 256))
+        tasks = 4 * max(threads, min(4, count // 256))
         return max(1, min(fitting, largest, -(-count // max(1, tasks))))
     if (needed := min(asked, count) * face_bytes) > LARGEST_CHUNK_BYTES:
         raise Refused(
@@ -157,25 +158,27 @@ def fill(
         log.info("%s of %s already done.", f"{len(done):,}", counted(len(items), "chunk"))
     tally, receipts = Tally.of(done.values()), dict(done)
 
-    def publish_tally() -> None:
-        values = {"faces_total": total, "faces_done": tally.ok, "faces_failed": tally.failed}
+    def gauges() -> dict[str, float]:
         scored = {"mean_psnr": tally.means["psnr"]} if "psnr" in tally.means else {}
-        publish(runner.cluster, job.label, output.rpartition("/")[2], values | scored)
+        return {
+            "faces_total": total,
+            "faces_done": tally.ok,
+            "faces_failed": tally.failed,
+            **scored,
+        }
 
-    publish_tally()
-    began = published = time.monotonic()
-    with progress(job.label, total, "faces", tally.faces) as show:
+    began = time.monotonic()
+    with (
+        publishing(runner.cluster, job.label, output.rpartition("/")[2], gauges),
+        progress(job.label, total, "faces", tally.faces) as show,
+    ):
         for index, result in runner.map(job.label, "run", pending):
             if result is Fatal:
                 result = runner.map_all("give-up", "give_up", {index: items[index]})[index]
             receipts[index] = result
-            tally.add(result)
+            tally = tally.plus(result)
             show(tally.faces)
-            if time.monotonic() - published > 1:
-                publish_tally()
-                published = time.monotonic()
     seconds = time.monotonic() - began
-    publish_tally()
     tally = Tally.of(receipts.values())  # in order, so that the means do not depend on timing
     log_lines(describe_failures(tally))
     return Summary(output, tally.faces, tally.failed, len(pending), seconds, tally.means)

@@ -57,7 +57,8 @@ class ExportJob(ChunkJob):
 
     def give_up(self, index: int, item: object) -> Receipt:
         raise RunFailed(
-            f"Chunk {index} of {self.source.location} kills every worker that exports it. The usual "
+            f"Chunk {index} of {self.source.location} kills every worker that exports it. The "
+            "usual "
             "cause is too little memory: give workers more, and run the same command again."
         )
 

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -100,7 +101,7 @@ def fit_or_reuse(bank: Bank, recipe: Recipe, location: Location | None, overwrit
     log.info("Fitting %s on %s of %s.", recipe.method.name, counted(len(bank), "face"), people)
     began = time.monotonic()
     with ExitStack() as exits:
-        bars = []
+        bars: list[Callable[[int], None]] = []
 
         def show(done: int, total: int) -> None:
             if not bars:

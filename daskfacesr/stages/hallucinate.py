@@ -183,7 +183,8 @@ class _Run:
         source = probes.faces
         if source.template and model.template and source.template.keys() != model.template.keys():
             log.warning(
-                "Warning: one of the input and the bank was aligned with the mouth, and one without."
+                "Warning: one of the input and the bank was aligned with the mouth, and one "
+                "without."
             )
         store = self._store(
             source, model.large_size, chunk_size, model.settings() | {"model": model.digest}

@@ -40,7 +40,8 @@ def assign_folds(bank: Bank, pattern: str | None, folds: int | None) -> Array:
         )
     if people < max(2, folds or 0):
         raise Refused(
-            f"Leaving people out takes at least {max(2, folds or 0)} of them, and {bank.source.location} "
+            f"Leaving people out takes at least {max(2, folds or 0)} of them, and "
+            f"{bank.source.location} "
             f"has {people}. Say who is who with --subjects{', or lower --folds' if folds else ''}."
         )
     return person % (folds or people)

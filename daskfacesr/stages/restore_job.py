@@ -99,12 +99,19 @@ class RestoreJob(StoreJob):
                 "consistency": metrics.consistency(stored, grey, reduce),
                 "unlikeness": unlikeness,
             }
-            if truth is not None:
+        if truth is not None:
+            with watch("score"):
                 truth = luminance(truth)
                 plain = luminance(with_chroma(bicubic(Size.of(grey), large).faces(grey), small))
-                for suffix, result in ("", stored), ("_bicubic", plain):
-                    scores[f"psnr{suffix}"] = metrics.psnr(result, truth)
-                    scores[f"ssim{suffix}"] = metrics.ssim(result, truth)
+                scores |= {
+                    "psnr": metrics.psnr(stored, truth),
+                    "psnr_bicubic": metrics.psnr(plain, truth),
+                }
+            with watch("score-ssim"):
+                scores |= {
+                    "ssim": metrics.ssim(stored, truth),
+                    "ssim_bicubic": metrics.ssim(plain, truth),
+                }
         return {"images": images, "source_crc": crcs, **scores}
 
     def _blank(self, found: Rows) -> dict[str, Array]:

@@ -52,7 +52,8 @@ class Status:
         if self.kind == "model":
             return [*lines, *(f"  {key}: {value}" for key, value in self.settings.items())]
         lines.append(
-            f"  {self.faces_done:,} of {counted(self.faces, 'face')}, {self.chunks_done:,} of {counted(self.chunks, 'chunk')}."
+            f"  {self.faces_done:,} of {counted(self.faces, 'face')}, {self.chunks_done:,} of "
+            f"{counted(self.chunks, 'chunk')}."
         )
         if self.folds_done:
             lines.append(f"  {counted(self.folds_done, 'fold')} fitted.")

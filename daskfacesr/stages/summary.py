@@ -40,7 +40,8 @@ def describe_scores(means: dict[str, float], method: str) -> list[str]:
         ]
     if "consistency" in means:
         lines.append(
-            f"  Reduced again, results are {means['consistency']:.2f} grey levels from their inputs (RMS)."
+            f"  Reduced again, results are {means['consistency']:.2f} grey levels from their "
+            "inputs (RMS)."
         )
     return lines
 

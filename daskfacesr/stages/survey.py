@@ -10,7 +10,7 @@ from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.resample import is_near
 from daskfacesr.imaging.types import Size
 from daskfacesr.limits import LARGEST_FACE_SIDE
-from daskfacesr.storage.image_files import UNKNOWN_FORMAT, decode, has_image_suffix, read_header
+from daskfacesr.storage.image_files import TOO_MANY_PIXELS, decode, has_image_suffix, read_header
 from daskfacesr.storage.photo_sources import Entry, PhotoSource
 
 _STRAY_SHARE = 0.05
@@ -68,15 +68,19 @@ class SurveyJob:
             try:
                 self._look_at(entry, found)
             except BadImage as problem:
-                if str(problem) == UNKNOWN_FORMAT and not has_image_suffix(entry.name):
-                    found.not_images.add(entry.name)
-                else:
-                    found.first_problem = found.first_problem or f"{entry.name}: {problem}"
+                found.first_problem = found.first_problem or f"{entry.name}: {problem}"
         return found
 
     def _look_at(self, entry: Entry, found: Findings) -> None:
-        with self.source.open(entry) as file:
-            header = read_header(file)
+        try:
+            with self.source.open(entry) as file:
+                header = read_header(file)
+        except BadImage as problem:
+            # Either its name or its header must say that a file was meant to be an image.
+            if has_image_suffix(entry.name) or str(problem) == TOO_MANY_PIXELS:
+                raise
+            found.not_images.add(entry.name)
+            return
         # Only pixels show that an RGB file is grey, or that a new size is not a broken file's.
         if (header.may_have_color and not found.has_color) or (
             header.size not in found.sizes and (self.needs_sizes or not found.sizes)

@@ -25,7 +25,7 @@ class Bank:
             source.require_readable(found.status)
             ok = found.ok
             grey = self._grey(found.images[ok])
-            digest.update(np.ascontiguousarray(grey))
+            digest.update(np.ascontiguousarray(grey).data)
             rows = np.arange(block.start, block.stop)[ok]
             parts.append((rows, found.name[ok], found.subject[ok], fingerprints(grey)))
         self.rows, self.names, self.subjects, self.fingerprints = map(

@@ -125,7 +125,7 @@ def creating(
                 (location / member).remove()
         for name in set((location / BOOKKEEPING).children()) - {"lease", "unpacked"}:
             (location / BOOKKEEPING / name).remove()
-    identity = {
+    identity: Attributes = {
         "kind": kind,
         "format_version": FORMAT_VERSION,
         "daskfacesr_version": __version__,
@@ -144,5 +144,5 @@ def creating(
     with warnings.catch_warnings():
         # zarr warns that this is not in the specification; xarray warns when it is absent.
         warnings.filterwarnings("ignore", "Consolidated metadata")
-        warnings.filterwarnings("ignore", "Object at (lease|unpacked) is not recognized")
+        warnings.filterwarnings("ignore", "Object at .* is not recognized")
         zarr.consolidate_metadata(store).attrs["created"] = True

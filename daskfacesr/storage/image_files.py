@@ -1,10 +1,10 @@
 """Image files to upright 8-bit pixels, and back."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import PurePosixPath
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -18,10 +18,11 @@ from daskfacesr.limits import LARGEST_PHOTO_PIXELS
 
 # Naming the decoders keeps out those that run other programs, such as EPS.
 _DECODERS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")
-SUFFIXES = frozenset(
-    [".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm", ".pnm", ".pbm", ".heic", ".heif", ".avif", ".jxl", ".jp2"]  # not decoded, but photos: they get a row that says so
+# The last five are not decoded, but they are photos, so they get a row that says so.
+_SUFFIX = re.compile(
+    r"\.(png|jpe?g|jpe|jfif|tiff?|bmp|webp|gif|p[gpnb]m|heic|heif|avif|jxl|jp2)\Z", re.IGNORECASE
 )
-UNKNOWN_FORMAT = "not a PNG, JPEG, TIFF, BMP, WebP, GIF, PGM or PPM image"
+TOO_MANY_PIXELS = f"oversized: more than {LARGEST_PHOTO_PIXELS // 10**6} megapixels"
 ENCODINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "png": (".png", {"compress_level": 1}),
     "jpeg": (".jpg", {"quality": 95, "subsampling": 0}),
@@ -35,7 +36,7 @@ class Header(NamedTuple):
 
 
 def has_image_suffix(name: str) -> bool:
-    return PurePosixPath(name).suffix.lower() in SUFFIXES
+    return bool(_SUFFIX.search(name))
 
 
 def read_header(file: IO[bytes]) -> Header:
@@ -79,18 +80,17 @@ def encode(face: Faces, encoding: str) -> bytes:
 
 @contextmanager
 def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
-    too_large = f"oversized: more than {LARGEST_PHOTO_PIXELS // 10**6} megapixels"
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_DECODERS) as image:
             if image.width * image.height > LARGEST_PHOTO_PIXELS:
-                raise BadImage(too_large)
+                raise BadImage(TOO_MANY_PIXELS)
             yield image
     except (BadImage, MemoryError):
         raise
     except Image.DecompressionBombError:
-        raise BadImage(too_large) from None
+        raise BadImage(TOO_MANY_PIXELS) from None
     except UnidentifiedImageError:
-        raise BadImage(UNKNOWN_FORMAT) from None
+        raise BadImage("not a PNG, JPEG, TIFF, BMP, WebP, GIF, PGM or PPM image") from None
     except Exception as error:  # Pillow's decoders raise nearly anything for broken bytes
         raise BadImage(f"truncated or damaged: {error}") from None
 

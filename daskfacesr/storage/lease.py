@@ -46,7 +46,7 @@ def lease(file: Location, output: Location) -> Iterator[None]:
 
 
 def _acquire(file: Location, output: Location, content: bytes) -> None:
-    while True:
+    for _ in range(3):
         try:
             with file.fs.open(file.path, "xb") as handle:
                 handle.write(content)
@@ -55,6 +55,9 @@ def _acquire(file: Location, output: Location, content: bytes) -> None:
             with suppress(FileNotFoundError):
                 _wait_until_stale(file, output)
                 file.remove()
+        except OSError as error:
+            raise Refused(f"Cannot write to {output}: {error}. Choose another output.") from None
+    raise Refused(f"Cannot claim {output}. Check that it is a folder and that no run is using it.")
 
 
 def _wait_until_stale(file: Location, output: Location) -> None:

@@ -16,7 +16,8 @@ from zarr.storage import FsspecStore, LocalStore
 from daskfacesr.errors import Refused
 
 PathLike = str | os.PathLike[str]
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 # A cached listing would hide the receipts that workers have written since.
 _REMOTE_OPTIONS = {"use_listings_cache": False}
@@ -98,7 +99,7 @@ class Location:
             return sorted(
                 os.path.basename(p.rstrip("/")) for p in self.fs.ls(self.path, detail=False)
             )
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def sizes(self) -> dict[str, int]:

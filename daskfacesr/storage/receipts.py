@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from functools import reduce
 
 from daskfacesr.storage.location import Location
 
@@ -68,7 +69,7 @@ def _crc(body: object) -> int:
     return zlib.crc32(json.dumps(body, sort_keys=True).encode())
 
 
-@dataclass
+@dataclass(frozen=True)
 class Tally:
     """Receipts, added up."""
 
@@ -80,18 +81,16 @@ class Tally:
 
     @classmethod
     def of(cls, receipts: Iterable[Receipt]) -> "Tally":
-        tally = cls()
-        for receipt in sorted(receipts, key=lambda receipt: receipt.index):
-            tally.add(receipt)
-        return tally
+        return reduce(cls.plus, sorted(receipts, key=lambda receipt: receipt.index), cls())
 
-    def add(self, receipt: Receipt) -> None:
-        self.faces += receipt.faces
-        self.failed += receipt.failed
-        self.failures = (self.failures + receipt.failures)[:LISTED_FAILURES]
-        for total, part in (self.sums, receipt.sums), (self.seconds, receipt.seconds):
-            for key, value in part.items():
-                total[key] = total.get(key, 0.0) + value
+    def plus(self, receipt: Receipt) -> "Tally":
+        return Tally(
+            self.faces + receipt.faces,
+            self.failed + receipt.failed,
+            (self.failures + receipt.failures)[:LISTED_FAILURES],
+            _added(self.sums, receipt.sums),
+            _added(self.seconds, receipt.seconds),
+        )
 
     @property
     def ok(self) -> int:
@@ -100,3 +99,7 @@ class Tally:
     @property
     def means(self) -> dict[str, float]:
         return {key: total / self.ok for key, total in self.sums.items()} if self.ok else {}
+
+
+def _added(totals: dict[str, float], parts: dict[str, float]) -> dict[str, float]:
+    return totals | {key: totals.get(key, 0.0) + value for key, value in parts.items()}

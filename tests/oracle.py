@@ -1,0 +1,66 @@
+"""The papers' equations as printed, one face and one patch at a time."""
+
+import numpy as np
+
+
+def sum_to_one_weights(x, examples, regulariser):
+    """Ma et al., eq. 4 and 14."""
+    differences = (x - examples).reshape(len(examples), -1)
+    z = differences @ differences.T + regulariser * np.eye(len(examples))
+    weights = np.linalg.solve(z, np.ones(len(examples)))
+    return weights / weights.sum()
+
+
+def lcr_weights(x, examples, tau=0.04):
+    differences = (examples - x).reshape(len(examples), -1)
+    gram = differences @ differences.T
+    system = gram + tau * np.diag(gram.diagonal()) + 1e-6 * gram.trace() * np.eye(len(gram))
+    weights = np.linalg.solve(system, np.ones(len(gram)))
+    return weights / weights.sum()
+
+
+def patch_by_patch(face, small, large, weigh):
+    q = large.shape[1] // small.shape[1]
+    total, count = np.zeros(large.shape[1:]), np.zeros(large.shape[1:])
+    tops, lefts = (sorted({*range(0, side - 2, 2), side - 3}) for side in face.shape)
+    for i in tops:
+        for j in lefts:
+            weights = weigh(face[i : i + 3, j : j + 3], small[:, i : i + 3, j : j + 3])
+            rows, columns = slice(q * i, q * i + 3 * q), slice(q * j, q * j + 3 * q)
+            total[rows, columns] += np.tensordot(weights, large[:, rows, columns], 1)
+            count[rows, columns] += 1
+    return total / count
+
+
+def eight_bits(image):
+    return np.floor(image + 0.5).clip(0, 255).astype(np.uint8)
+
+
+def literal_lcr(face, small, large):
+    return eight_bits(patch_by_patch(face.astype(float), small.astype(float), large, lcr_weights))
+
+
+class LiteralResidue:
+    def __init__(self, small, large, rows, columns, a=1e6, b=100):
+        self.small, self.large, self.a, self.b = small.astype(float), large.astype(float), a, b
+        self.reduce = lambda image: rows @ image @ columns.T
+        others = ~np.eye(len(small), dtype=bool)
+        estimates = np.stack(
+            [self.step_one(face, keep) for face, keep in zip(self.small, others, strict=True)]
+        )
+        self.low = self.small - self.reduce(estimates)  # eq. 11
+        self.high = self.large - estimates  # eq. 12
+
+    def step_one(self, face, keep=slice(None)):
+        weights = sum_to_one_weights(face, self.small[keep], self.a)
+        return np.tensordot(weights, self.large[keep], 1)  # eq. 5
+
+    def __call__(self, face):
+        first = self.step_one(face)
+        residue = patch_by_patch(
+            face - self.reduce(first),  # eq. 10
+            self.low,
+            self.high,
+            lambda x, examples: sum_to_one_weights(x, examples, self.b),
+        )
+        return eight_bits(first + residue)  # eq. 16

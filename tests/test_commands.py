@@ -1,0 +1,151 @@
+"""The commands, run as a user runs them."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from urllib.request import urlopen
+
+import psutil
+import pytest
+from PIL import Image
+
+import daskfacesr
+from daskfacesr.methods.catalog import METHODS
+from tests.processes import ROOT, wait_for
+from tests.samples import farthest, read, write_array, write_folder
+
+
+def test_a_users_first_day(processes, bank, small, model, client, tmp_path):
+    cluster = "--scheduler", client.scheduler.address
+    write_folder(tmp_path / "large", bank)
+    write_folder(tmp_path / "small", small)
+    (tmp_path / "small/\x1b[31m.png").touch()
+    processes.job("ingest", "large", "bank.zarr", "--subjects", r"^(\d\d)", *cluster).ends_with(
+        0, "20 people"
+    )
+    processes.job(
+        "fit", "bank.zarr", "m.zarr", "--degradation", "box", "--set", "rings=2"
+    ).ends_with(0)
+    run = processes.job(
+        "hallucinate", "small", "out.zarr", "--model", "m.zarr", DASK_SCHEDULER_ADDRESS=cluster[1]
+    )
+    output = run.ends_with(3, client.dashboard_link)
+    assert re.search(r"hallucinate: 49/49 faces, [\d,.]+/s, 0:00:00 left", output)
+    assert "\x1b" not in output
+    assert farthest(read(tmp_path / "out.zarr")[1:], model(small)) <= 1
+    status = json.loads(processes.job("status", "out.zarr", "--verify", "--json").ends_with(3))
+    assert (status["finished"], status["faces_done"], status["faces_failed"]) == (True, 49, 1)
+    processes.job("export", "out.zarr", "restored", *cluster).ends_with(3)
+    assert Image.open(tmp_path / "restored/047.png").size == (44, 56)
+    processes.job("report", "out.zarr", "-o", "r.html").ends_with(0, "consistency")
+    processes.job("status", "typo.zarr").ends_with(2, "Error: ")
+    processes.job("fit", "bank.zarr", "r.html/m.zarr").ends_with(2, "Error: ")
+
+
+def test_help_lists_methods_and_parameters_without_the_heavy_imports(processes):
+    output = processes.python("-X", "importtime", "-m", "jobs.hallucinate", "--help").ends_with(
+        0, "tau=0.04"
+    )
+    assert all(f"\n  {name} " in output for name in METHODS)
+    assert not re.search(r"\| +(zarr|distributed|dask|scipy|torch)$", output, re.MULTILINE)
+
+
+def test_the_demo_runs_twice_from_a_wheel_and_beats_bicubic(processes, tmp_path):
+    source = tmp_path / "source"
+    for package in "daskfacesr", "jobs":
+        shutil.copytree(ROOT / package, source / package)
+    for file in "pyproject.toml", "README.md":
+        shutil.copy(ROOT / file, source)
+    install = [
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--no-build-isolation",
+        "--target",
+        tmp_path / "site",
+    ]
+    subprocess.run([sys.executable, "-m", "pip", *install, source], check=True)
+    for _ in range(2):
+        output = processes.job(
+            "hallucinate", "--demo", PYTHONPATH=str(tmp_path / "site")
+        ).ends_with(0, "AT&T")
+        assert float(re.search(r"\(\+([\d.]+) dB\)", output)[1]) >= 0.4
+    assert Image.open(tmp_path / "demo-output/sheet.png").height > 4 * 112
+    processes.job("report", "demo-output/result.zarr", PYTHONPATH=str(tmp_path / "site")).ends_with(
+        0
+    )
+
+
+def test_a_script_needs_no_main_guard_and_one_worker_gives_the_same(
+    processes, small, model, model_path, tmp_path
+):
+    write_array(tmp_path / "in.zarr", small)
+    script = f"import daskfacesr\ndaskfacesr.hallucinate('in.zarr', 'o', model={str(model_path)!r}, workers=1)"
+    (tmp_path / "script.py").write_text(script)
+    assert processes.python("script.py").ends_with(0) == ""
+    assert farthest(read(tmp_path / "o"), model(small)) <= 1
+
+
+def test_a_default_run_listens_on_loopback_and_can_be_watched(
+    processes, unseen, model_path, tmp_path
+):
+    write_array(tmp_path / "in.zarr", unseen)
+    (tmp_path / "hold").touch()
+    arguments = (
+        "--model",
+        model_path,
+        "--simulate",
+        "--chunk-size",
+        6,
+        "--workers",
+        3,
+        "--performance-report",
+        "p.html",
+    )
+    preload = {"SABOTEUR": str(tmp_path), "DASK_DISTRIBUTED__WORKER__PRELOAD": "['tests.saboteur']"}
+    driver = processes.job("hallucinate", "in.zarr", "out.zarr", *arguments, **preload)
+    dashboard = wait_for(lambda: re.search(r"(http://\S+)/status", driver.output))[1]
+
+    def scraped():
+        with urlopen(f"{dashboard}/metrics") as page:
+            text = page.read().decode()
+        return text if "daskfacesr_mean_psnr{" in text else ""
+
+    metrics = wait_for(scraped)
+    assert re.search(
+        r'daskfacesr_faces_done\{output="out.zarr",stage="hallucinate"\} (6|12|18)\.0', metrics
+    )
+    assert 'daskfacesr_faces_failed{output="out.zarr",stage="hallucinate"} 0.0' in metrics
+    assert 'task_prefix_name="hallucinate"' in metrics
+    family = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)]
+    listening = [
+        link.laddr.ip
+        for member in family
+        for link in member.net_connections()
+        if link.status == "LISTEN"
+    ]
+    assert len(listening) > 4
+    assert set(listening) == {"127.0.0.1"}
+    processes.job("status", "out.zarr").ends_with(1, "PSNR")
+    (tmp_path / "hold").unlink()
+    driver.ends_with(0)
+    assert "Dask Performance Report" in (tmp_path / "p.html").read_text()
+
+
+@pytest.mark.parametrize("phase", ["read", "restore", "score", "write"])
+def test_phases_show_apart_in_the_fine_performance_metrics(
+    small, model_path, client, tmp_path, phase
+):
+    daskfacesr.hallucinate(
+        write_array(tmp_path / "in", small), tmp_path / "out", model=model_path, client=client
+    )
+
+    def recorded():
+        keys = client.run_on_scheduler(
+            lambda dask_scheduler: list(dask_scheduler.cumulative_worker_metrics)
+        )
+        return any(key[0] == "execute" and key[1:3] == ("hallucinate", phase) for key in keys)
+
+    assert wait_for(recorded, seconds=20)

@@ -1,0 +1,130 @@
+import csv
+import io
+import unicodedata
+import zipfile
+from pathlib import PurePosixPath
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import daskfacesr
+from daskfacesr import Refused
+from daskfacesr.storage.export_folder import file_names
+from tests.samples import modified, read, tinted, write_folder
+from tests.test_image_files import saved
+
+
+@pytest.fixture
+def store(unseen, client, tmp_path):
+    names = ["=1+1.png", "a/x.bmp", "a/x.png", "顔,1.png"]
+    folder = write_folder(tmp_path / "in", [*unseen[:3], tinted(unseen)[3]], names)
+    (folder / "broken.png").touch()
+    daskfacesr.ingest(folder, tmp_path / "faces.zarr", client=client)
+    return tmp_path / "faces.zarr"
+
+
+def rows_of(folder):
+    return list(csv.DictReader(io.StringIO((folder / "metrics.csv").read_text(encoding="utf-8"))))
+
+
+@pytest.mark.parametrize(
+    ("format", "suffix", "error"), [("png", ".png", 0), ("webp", ".webp", 0), ("jpeg", ".jpg", 2)]
+)
+def test_faces_come_back_in_their_folder_tree(store, client, tmp_path, format, suffix, error):
+    out = tmp_path / "out"
+    assert daskfacesr.export(store, out, format=format, client=client).exit_code == 3
+    rows = rows_of(out)
+    assert [row["name"] for row in rows] == [
+        "'=1+1.png",
+        "a/x.bmp",
+        "a/x.png",
+        "broken.png",
+        "顔,1.png",
+    ]
+    files = [row["file"].lstrip("'") for row in rows]
+    assert set(modified(out)) == {*filter(None, files), "metrics.csv"}
+    assert (len(set(files)), files[3], files[4]) == (5, "", f"顔,1{suffix}")
+    for file, face in zip(files, read(store), strict=True):
+        if file:
+            assert (
+                np.abs(np.asarray(Image.open(out / file).convert("RGB"), int) - face).mean()
+                <= error
+            )
+
+
+def test_grey_stays_grey_and_a_png_keeps_its_name(store, unseen, client, tmp_path):
+    daskfacesr.export(store, tmp_path / "out", client=client)
+    assert np.array_equal(Image.open(tmp_path / "out/a/x.png"), unseen[2])
+
+
+def test_metrics_hold_the_stores_scores(unseen, model_path, client, tmp_path):
+    result = tmp_path / "r.zarr"
+    daskfacesr.hallucinate(
+        write_folder(tmp_path / "in", unseen[:5]),
+        result,
+        model=model_path,
+        simulate=True,
+        client=client,
+    )
+    daskfacesr.export(result, tmp_path / "out", client=client)
+    for name in "psnr", "ssim", "consistency":
+        assert [float(row[name]) for row in rows_of(tmp_path / "out")] == pytest.approx(
+            read(result, name), abs=1e-6
+        )
+
+
+@pytest.mark.parametrize("name", ["a/x.png", "metrics.csv"])
+def test_nothing_is_overwritten_unasked(store, client, tmp_path, name):
+    out = tmp_path / "out"
+    (out / "a").mkdir(parents=True)
+    (out / name).write_text("mine")
+    with pytest.raises(Refused, match="--overwrite"):
+        daskfacesr.export(store, out, client=client)
+    assert list(modified(out)) == [name]
+    daskfacesr.export(store, out, overwrite=True, client=client)
+    assert (out / name).read_bytes() != b"mine"
+
+
+def test_exporting_again_writes_only_what_is_missing(store, client, tmp_path):
+    out = tmp_path / "out"
+    daskfacesr.export(store, out, client=client)
+    before = modified(out)
+    (out / "a/x.png").unlink()
+    daskfacesr.export(store, out, client=client)
+    assert [name for name, time in modified(out).items() if before[name] != time] == ["a/x.png"]
+
+
+def test_names_and_links_cannot_lead_outside_the_folder(unseen, client, tmp_path):
+    with zipfile.ZipFile(tmp_path / "odd.zip", "w") as archive:
+        for name in "../up.png", f"{tmp_path}/absolute.png", "linked/x.png":
+            archive.writestr(name, saved(unseen[0], "png"))
+    daskfacesr.ingest(tmp_path / "odd.zip", tmp_path / "f.zarr", client=client)
+    before = modified(tmp_path)
+    daskfacesr.export(tmp_path / "f.zarr", tmp_path / "out", client=client)
+    assert [name[:4] for name in modified(tmp_path).keys() - before.keys()] == ["out/"] * 4
+
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/linked").symlink_to(tmp_path)
+    with pytest.raises(Refused, match="link that leaves"):
+        daskfacesr.export(tmp_path / "f.zarr", tmp_path / "other", client=client)
+
+
+pieces = st.sampled_from(
+    ["a", "A", "é", "e\u0301", "/", "..", ".png", ".JPG", "~1", "\\", "x" * 200, "metrics.csv"]
+)
+
+
+@given(st.lists(st.lists(pieces, min_size=1, max_size=4).map("".join), unique=True, max_size=40))
+def test_no_two_names_share_a_file_and_none_is_anothers_folder(names):
+    files = [
+        PurePosixPath(unicodedata.normalize("NFC", f).lower()) for f in file_names(names, ".png")
+    ]
+    assert len(set(files)) == len(names)
+    assert not {*files, PurePosixPath("metrics.csv")} & {
+        parent for file in files for parent in file.parents
+    }
+    assert not any(file.is_absolute() or ".." in file.parts for file in files)
+    assert all(len(part.encode()) <= 255 for file in files for part in file.parts)

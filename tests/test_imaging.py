@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from scipy import ndimage
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+
+from daskfacesr.imaging import metrics
+from daskfacesr.imaging.color import luminance, with_chroma
+from daskfacesr.imaging.degrade import DEGRADATIONS, SCALES, Degradation
+from daskfacesr.imaging.patches import PatchGrid, enlarged
+from daskfacesr.imaging.resample import Separable, bicubic, cover, to_uint8
+from daskfacesr.imaging.types import Size
+from tests.samples import farthest, tinted
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+def noise(seed, *shape):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def test_rounding_clips_instead_of_wrapping():
+    assert to_uint8(np.array([-3, 0.49, 0.5, 254.6, 300.0])).tolist() == [0, 0, 1, 255, 255]
+
+
+@given(seeds)
+def test_luminance_is_pillows(seed):
+    faces = noise(seed, 3, 40, 50, 3)
+    assert (luminance(faces) == [np.asarray(Image.fromarray(f).convert("L")) for f in faces]).all()
+
+
+@pytest.mark.parametrize("target", [Size(224, 176), Size(14, 11)])
+def test_bicubic_is_pillows_away_from_the_edges(unseen, target):
+    face = unseen[0].astype(np.float32)
+    theirs = np.asarray(Image.fromarray(face).resize(target[::-1], Image.Resampling.BICUBIC))
+    inside = np.s_[8:-8, 8:-8] if target.width > 44 else np.s_[2:-2, 2:-2]
+    assert bicubic(Size(56, 44), target)(face)[inside] == pytest.approx(theirs[inside], abs=1e-3)
+
+
+@given(seeds, st.integers(2, 90), st.integers(2, 90), st.integers(1, 90), st.integers(1, 90))
+def test_skipping_zeros_does_not_change_a_filter(seed, height, width, rows, columns):
+    dense = bicubic(Size(height, width), Size(rows, columns))
+    images = noise(seed, 2, height, width)
+    expected = dense.rows @ images @ dense.columns.T
+    assert Separable(dense.rows, dense.columns)(images) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("scale", SCALES)
+def test_degradations_follow_their_definitions(scale):
+    faces = noise(1, 2, 48, 72)
+    exact = faces.astype(float)
+    reduce = bicubic(Size(48, 72), Size(48, 72).reduced(scale))
+    blurred = ndimage.gaussian_filter(exact, (0, 0.85, 0.85), mode="nearest", radius=(0, 3, 3))
+    padded = np.pad(exact, ((0, 0), (1, 2), (1, 2)))
+    expected = {
+        "box": exact.reshape(2, -1, scale, 72 // scale, scale).mean(axis=(2, 4)),
+        "subsample": exact[:, ::scale, ::scale],
+        "gaussian": blurred[:, ::scale, ::scale],
+        "bicubic": reduce(exact),
+        "fei": reduce(
+            sum(padded[:, i : i + 48, j : j + 72] for i in range(4) for j in range(4)) / 16
+        ),
+    }
+    for name, values in expected.items():
+        assert np.abs(Degradation(name, scale)(faces) - values.clip(0, 255)).max() < 0.501, name
+
+
+@pytest.mark.parametrize("name", DEGRADATIONS)
+def test_a_face_is_degraded_the_same_in_any_company_and_as_rgb(unseen, name):
+    degrade = Degradation(name, 4, seed=3)
+    together = degrade(unseen)
+    assert (degrade(unseen[::-3]) == together[::-3]).all()
+    assert (degrade(np.stack([unseen] * 3, axis=-1)) == together[..., None]).all()
+
+
+def test_mixed_varies_with_the_seed(unseen):
+    differs = Degradation("mixed", 4, 0)(unseen) != Degradation("mixed", 4, 1)(unseen)
+    assert differs.any(axis=(1, 2)).mean() > 0.9
+
+
+def test_scores_are_scikit_images(unseen, small):
+    blurry = bicubic(Size(14, 11), Size(56, 44)).faces(small)
+    flat, half_white = np.full((1, 56, 44), 255, np.uint8), np.full((1, 56, 44), 255, np.uint8)
+    half_white[:, :28] = 0
+    faces = np.concatenate(
+        [blurry, flat - (noise(1, 1, 56, 44) > 200), half_white // 255 * 254, noise(2, 1, 56, 44)]
+    )
+    truth = np.concatenate([unseen, flat, half_white, 0 * flat])
+    options = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 255}
+    pairs = list(zip(truth, faces, strict=True))
+    assert metrics.ssim(faces, truth) == pytest.approx(
+        [structural_similarity(*pair, **options) for pair in pairs], abs=1e-4
+    )
+    assert metrics.psnr(faces, truth) == pytest.approx(
+        [peak_signal_noise_ratio(*pair) for pair in pairs], abs=1e-4
+    )
+
+
+def test_an_exact_match_has_a_finite_psnr(unseen):
+    assert metrics.psnr(unseen, unseen) == pytest.approx(metrics.PERFECT_PSNR)
+
+
+def test_consistency_is_the_rms_after_reducing_again(small):
+    blocks = small.repeat(4, axis=1).repeat(4, axis=2) // 2
+    reduce = Degradation("box", 4).operator(Size(56, 44))
+    assert metrics.consistency(blocks, small // 2 + 3, reduce) == pytest.approx(3)
+
+
+def test_chroma_is_bicubic_and_leaves_luminance_alone(unseen):
+    truth = tinted(unseen)
+    small = Degradation("box", 4)(truth)
+    colored = with_chroma(luminance(truth), small)
+    assert farthest(luminance(colored), luminance(truth)) <= 1
+    assert np.abs(colored.astype(int) - truth).mean() < 0.6
+
+
+@given(st.integers(3, 20), st.integers(3, 20), st.sampled_from(SCALES), st.booleans())
+def test_patch_shares_add_up_to_one_everywhere(height, width, scale, hann):
+    total = np.zeros((height * scale, width * scale))
+    for window, share in PatchGrid(Size(height, width), scale, hann).shares():
+        total[enlarged(window, scale)] += share
+    assert np.abs(total - 1).max() < 1e-6
+
+
+@pytest.mark.parametrize("size", [Size(30, 60), Size(64, 32), Size(130, 110)])
+def test_fitting_to_a_size_keeps_a_circle_round_and_centred(size):
+    y, x = np.mgrid[:90, :120]
+    disc = 255 * (np.hypot(y - 44.5, x - 59.5) < 18).astype(np.uint8)
+    fitted = cover(disc[None], size)[0].astype(float)
+    y, x = np.mgrid[: size.height, : size.width] - (np.array(size)[:, None, None] - 1) / 2
+    assert np.average(y**2, weights=fitted) == pytest.approx(
+        np.average(x**2, weights=fitted), rel=0.02
+    )
+    assert abs(np.average(x, weights=fitted)) + abs(np.average(y, weights=fitted)) < 0.05

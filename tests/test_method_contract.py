@@ -1,0 +1,92 @@
+"""What must hold for every method."""
+
+import numpy as np
+import pytest
+
+import daskfacesr
+from daskfacesr.imaging.color import luminance
+from daskfacesr.imaging.degrade import DEGRADATIONS, SCALES, Degradation
+from daskfacesr.imaging.metrics import psnr
+from daskfacesr.methods.catalog import METHODS
+from tests.samples import farthest, read, tinted, write_folder
+
+QUICK = {"net": {"steps": 12, "channels": 8, "blocks": 2}, "residue": {"rows": 400}}
+
+pytestmark = pytest.mark.parametrize("method", METHODS)
+
+
+def fit(faces, method, path=None, **options):
+    return daskfacesr.fit(faces, path, method=method, parameters=QUICK.get(method), **options)
+
+
+def test_a_saved_model_restores_each_face_alone_as_in_a_batch(
+    method, bank, small, unseen, tmp_path
+):
+    fitted = fit(bank[::2], method, tmp_path / "m.zarr", degradation="box")
+    restored = fitted(small)
+    assert restored.dtype == np.uint8
+    assert psnr(restored, unseen).mean() > 20
+    loaded = daskfacesr.load_model(tmp_path / "m.zarr")
+    assert (loaded(small) == restored).all()
+    assert farthest(np.concatenate([loaded(face[None]) for face in small[:6]]), restored[:6]) <= 1
+    assert loaded(small[:0]).shape == (0, 56, 44)
+
+
+def test_every_scale_and_degradation_works(method, bank, unseen):
+    for scale, name in zip(SCALES * 2, DEGRADATIONS, strict=False):
+        truth = unseen[:4, 4:52, 10:34]
+        fitted = fit(bank[::4, 4:52, 10:34], method, scale=scale, degradation=name)
+        assert psnr(fitted(Degradation(name, scale)(truth)), truth).mean() > 15, (scale, name)
+
+
+def test_colour_is_the_grey_result_with_chroma(method, bank, unseen):
+    fitted = fit(tinted(bank[::8]), method)
+    colored = Degradation("box", 4)(tinted(unseen[:4]))
+    grey = fitted(luminance(colored))
+    unclipped = (grey > 40) & (grey < 215)
+    assert farthest(luminance(fitted(colored))[unclipped], grey[unclipped]) <= 1
+    assert (fitted(np.stack([luminance(colored)] * 3, axis=-1)) == grey[..., None]).all()
+
+
+@pytest.mark.parametrize("kind", ["real", "one face", "black"])
+def test_flat_faces_and_poor_banks_give_finite_numbers(method, kind, bank):
+    # A NaN would show as a RuntimeWarning when it is cast to 8 bits, and warnings fail tests.
+    faces = {"real": bank[::8], "one face": bank[:1], "black": 0 * bank[:5]}[kind]
+    fitted = fit(faces, method, degradation="box")
+    assert all(np.isfinite(values).all() for values in fitted.arrays.values())
+    flat = np.stack([np.full((14, 11), level, np.uint8) for level in (0, 128, 255)])
+    levels = fitted(flat).mean(axis=(1, 2))
+    assert np.isfinite(fitted.unlikeness(flat)).all()
+    assert kind != "real" or levels[0] < levels[1] < levels[2]
+
+
+def test_leave_one_out_is_a_fit_without_the_person(method, bank, unseen, client, tmp_path):
+    # The person comes last in the name, so each person's photos fall in different chunks.
+    faces, names = (
+        bank[::25].copy(),
+        [f"{photo}_{person}.png" for photo in "ab" for person in range(4)],
+    )
+
+    def run(label):
+        output = tmp_path / f"{label}.zarr"
+        folder = write_folder(tmp_path / label, faces, names)
+        daskfacesr.hallucinate(
+            folder,
+            output,
+            leave_one_out=True,
+            subjects=r"_(\d)",
+            method=method,
+            parameters=QUICK.get(method),
+            chunk_size=3,
+            client=client,
+        )
+        return read(output)
+
+    before, person = run("before"), [1, 5]
+    without = fit(np.delete(faces, person, axis=0), method)
+    assert farthest(before[person], without(Degradation("mixed", 4)(faces[person]))) <= 1
+
+    faces[5] = unseen[0]
+    after = run("after")
+    assert (after[1] == before[1]).all()
+    assert METHODS[method].learns == (after[[0, 2, 3, 4, 6, 7]] != before[[0, 2, 3, 4, 6, 7]]).any()
