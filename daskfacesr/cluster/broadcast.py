@@ -11,6 +11,7 @@ from typing import Any
 from distributed import Scheduler, SchedulerPlugin, Worker, WorkerPlugin
 from threadpoolctl import threadpool_limits
 
+from daskfacesr.cluster.allocator import keep_freed_memory, return_freed_memory
 from daskfacesr.cluster.connection import Cluster
 
 _SLOW_BYTES_PER_SECOND = 10e6
@@ -24,10 +25,12 @@ class Parcel(WorkerPlugin):
 
     def setup(self, worker: Worker) -> None:
         self.limits = threadpool_limits(1)  # Dask already runs one task per core
+        keep_freed_memory()
 
     def teardown(self, worker: Worker) -> None:
         if not any(isinstance(plugin, Parcel) for plugin in worker.plugins.values()):
             self.limits.restore_original_limits()
+            return_freed_memory()
 
     @cached_property
     def job(self) -> Any:

@@ -189,11 +189,7 @@ def _recording(client: Client, file: str | os.PathLike[str]) -> Iterator[None]:
 
 @contextmanager
 def _local_cluster(options: RunOptions) -> Iterator[LocalCluster]:
-    settings = {
-        "distributed.scheduler.worker-ttl": f"{max(options.patience, 60)}s",
-        # A worker frees whole chunks many times a second; handing them back costs page faults.
-        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
-    }
+    settings = {"distributed.scheduler.worker-ttl": f"{max(options.patience, 60)}s"}
     with dask.config.set(settings), _main_module_hidden(), ExitStack() as exits:
         with _interrupts_deferred(), warnings.catch_warnings(action="ignore"):
             cluster = LocalCluster(
