@@ -7,6 +7,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 import zarr
+from zarr.codecs import Crc32cCodec
 
 from daskfacesr.errors import Refused, RunFailed
 from daskfacesr.imaging.types import Array, Size
@@ -61,7 +62,8 @@ class ChunkedStore:
                 shape=shape,
                 chunks=(chunk_size, *shape[1:]),
                 dtype=np.uint8,
-                compressors=groups.CODECS,
+                # zstd saves 5 to 11% on faces, and takes half as long as restoring them.
+                compressors=[Crc32cCodec()],
                 dimension_names=("face", "y", "x", "channel")[: len(shape)],
             )
             for name, (dtype, fill) in columns.items():
