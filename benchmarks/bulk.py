@@ -16,7 +16,7 @@ def main() -> None:
     model, faces = daskfacesr.fit(orl("bank", 360)), probes(4096)
     with tempfile.TemporaryDirectory() as scratch:
         source, output = write_probes(Path(scratch, "in.zarr"), FACES), Path(scratch, "out.zarr")
-        one_core = rates({"": (lambda: model(faces), len(faces))})[""]
+        one_core = rates({"": (lambda: model(faces), len(faces))}, rounds=25)[""]
         rate = FACES / daskfacesr.hallucinate(source, output, model=model, workers=2).seconds
         phases = Result.open(output).tally.seconds
         stored = sum(file.stat().st_size for file in output.rglob("*"))

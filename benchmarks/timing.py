@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from statistics import median
 
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -13,15 +14,15 @@ from daskfacesr.stages.report import text_table
 def rates(
     work: Mapping[str, tuple[Callable[[], object], int]], rounds: int = 5
 ) -> dict[str, float]:
-    """Items a second on one core: each one's best round, with the rounds interleaved."""
-    best = dict.fromkeys(work, 0.0)
+    """Items a second on one core: each one's median round, with the rounds interleaved."""
+    found: dict[str, list[float]] = {name: [] for name in work}
     with threadpool_limits(1):
         for _ in range(rounds):
             for name, (function, items) in work.items():
                 began = time.perf_counter()
                 function()
-                best[name] = max(best[name], items / (time.perf_counter() - began))
-    return best
+                found[name].append(items / (time.perf_counter() - began))
+    return {name: median(values) for name, values in found.items()}
 
 
 @contextmanager

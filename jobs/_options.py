@@ -101,5 +101,5 @@ run_options = _together(
     overwrite,
 )
 chunk_size = click.option(
-    "--chunk-size", type=int, help="Faces per chunk of a new store. Default: about 48 MiB of them."
+    "--chunk-size", type=int, help="Faces per chunk of a new store. Default: up to 96 MiB of them."
 )

@@ -99,7 +99,7 @@ class Runner:
                     raise no_workers(patience)
                 checked = time.monotonic()
             if not batch:
-                time.sleep(0.01)
+                time.sleep(0.02)
 
     def _outcome(self, future: Future[Any], result: Any) -> Any:
         if isinstance(result, Problem):

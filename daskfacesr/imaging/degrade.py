@@ -10,7 +10,7 @@ from PIL import Image
 
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.color import luminance
-from daskfacesr.imaging.resample import Separable, bicubic_matrix, tap_matrix, to_uint8
+from daskfacesr.imaging.resample import BlockMean, Separable, bicubic_matrix, tap_matrix, to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
 
 SCALES = (2, 3, 4, 8)
@@ -77,7 +77,8 @@ def _mixed(face: Faces, size: Size, random: np.random.Generator) -> Faces:
 
 @lru_cache(maxsize=32)
 def _operator(name: str, scale: int, large: Size) -> Separable:
-    return Separable(*(_axis_operator(name, scale, length) for length in large))
+    kind = BlockMean if name in ("box", "mixed") else Separable
+    return kind(*(_axis_operator(name, scale, length) for length in large))
 
 
 def _axis_operator(name: str, scale: int, length: int) -> Array:

@@ -9,6 +9,7 @@ from daskfacesr.imaging.types import Array, Faces, Size
 
 NEAR = 0.2
 """How far a side may be from the wanted length, as a share of it, and still be fitted."""
+_ROW_BAND, _COLUMN_BAND = 8, 32
 
 
 def to_uint8(values: Array) -> Faces:
@@ -49,18 +50,15 @@ class Separable:
     def __init__(self, rows: Array, columns: Array) -> None:
         self.rows, self.columns = rows, columns
         self.target = Size(len(rows), len(columns))
-        self._row_bands = _bands(rows)
-        self._column_bands = [(to, at, band.T.copy()) for to, at, band in _bands(columns)]
+        self._row_bands = _bands(rows, _ROW_BAND)
+        self._column_bands = [
+            (to, at, band.T.copy()) for to, at, band in _bands(columns, _COLUMN_BAND)
+        ]
 
     def __call__(self, images: Array) -> Array:
         """Filter the last two axes."""
-        stack = images.reshape(-1, *images.shape[-2:]).astype(np.float32, copy=False)
-        # The per-image products are the slower ones, so they get the narrower image.
-        if self.target.width <= stack.shape[2]:
-            stack = self._down(self._across(stack))
-        else:
-            stack = self._across(self._down(stack))
-        return stack.reshape(*images.shape[:-2], *self.target)
+        stack = images.reshape(-1, *images.shape[-2:])
+        return self._across(self._down(stack)).reshape(*images.shape[:-2], *self.target)
 
     def faces(self, faces: Faces) -> Faces:
         """Filter every channel of a batch and round to 8 bits."""
@@ -74,6 +72,7 @@ class Separable:
         return in_batches(filtered, CACHED_PIXELS // pixels, faces)
 
     def _down(self, stack: Array) -> Array:
+        stack = stack.astype(np.float32, copy=False)
         out = np.empty((len(stack), self.target.height, stack.shape[2]), np.float32)
         for to, at, band in self._row_bands:
             np.matmul(band, stack[:, at], out=out[:, to])
@@ -87,7 +86,22 @@ class Separable:
         return out.reshape(*stack.shape[:2], self.target.width)
 
 
-def _bands(matrix: Array, height: int = 32) -> list[tuple[slice, slice, Array]]:
+class BlockMean(Separable):
+    """The `box` filter, which every bulk run applies to every result: 8-bit rows just add up."""
+
+    def _down(self, stack: Array) -> Array:
+        if stack.dtype != np.uint8:
+            return super()._down(stack)
+        blocks = stack.astype(np.uint16).reshape(len(stack), self.target.height, -1, stack.shape[2])
+        total = blocks[:, :, 0] + blocks[:, :, 1]
+        for row in range(2, blocks.shape[2]):
+            total += blocks[:, :, row]
+        means = total.astype(np.float32)
+        means *= 1 / blocks.shape[2]
+        return means
+
+
+def _bands(matrix: Array, height: int) -> list[tuple[slice, slice, Array]]:
     bands = []
     for to in spans(len(matrix), height):
         used = np.flatnonzero(matrix[to].any(axis=0))

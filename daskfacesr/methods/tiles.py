@@ -10,7 +10,7 @@ from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.patches import PATCH, STRIDE, Window, patch_starts
 from daskfacesr.imaging.types import Array, Faces, Size
 
-_BATCH = 64
+_BATCH = 256
 
 
 class TileMap:

@@ -15,14 +15,15 @@ from daskfacesr.cluster.monitor import Stopwatch, publishing
 from daskfacesr.cluster.runner import Fatal, Runner, running
 from daskfacesr.console import counted, gibibytes, log, progress
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.types import Array, Faces
 from daskfacesr.limits import LARGEST_CHUNK_BYTES
 from daskfacesr.stages.summary import Summary, describe_failures, log_lines
-from daskfacesr.storage.chunked import OK, ChunkedStore, pixels_crc
+from daskfacesr.storage.chunked import OK, ChunkedStore
+from daskfacesr.storage.pixel_chunks import PixelWriter
 from daskfacesr.storage.receipts import LISTED_FAILURES, Receipt, ReceiptBook, Tally
 
 KILLED = "its chunk killed every worker that ran it; the usual cause is too little memory"
-_CHUNK_BYTES = 48 << 20
+_CHUNK_BYTES = 96 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,18 +84,33 @@ class StoreJob(ChunkJob):
     def is_current(self, index: int, item: Any) -> bool:
         """Whether a finished chunk can stay. Refuses if what it was made from has changed."""
 
-    def save(self, index: int, columns: dict[str, Array], watch: Stopwatch) -> Receipt:
+    def save(
+        self, index: int, pixels: PixelWriter, columns: dict[str, Array], watch: Stopwatch
+    ) -> Receipt:
         with watch("write"):
-            sizes = self.store.write_chunk(index, columns)
-            crc = pixels_crc(columns["images"])
+            sizes = self.store.finish_chunk(index, pixels, columns)
         ok = columns["status"] == OK
         sums = {
             name: float(columns[name][ok].sum(dtype=float))
             for name in self.store.attributes["scores"]
         }
         return self.sign(
-            index, watch, columns["name"], columns["status"], sums=sums, sizes=sizes, pixels_crc=crc
+            index,
+            watch,
+            columns["name"],
+            columns["status"],
+            sums=sums,
+            sizes=sizes,
+            pixels_crc=pixels.crc,
         )
+
+    def save_black(self, index: int, columns: dict[str, Array]) -> Receipt:
+        with self.store.begin_chunk(index) as pixels:
+            pixels.append(self.black(len(columns["name"])))
+            return self.save(index, pixels, columns, Stopwatch())
+
+    def black(self, count: int) -> Faces:
+        return np.zeros((count, *self.store.shape[1:]), np.uint8)
 
     def changed(self, what: str) -> Refused:
         return Refused(
@@ -104,7 +120,7 @@ class StoreJob(ChunkJob):
 
 
 def choose_chunk_size(shape: tuple[int, ...], cluster: Cluster, largest: int) -> int:
-    """About 48 MiB of output, but enough chunks to keep every worker busy."""
+    """About 96 MiB of output, but enough chunks to keep every worker busy."""
     # Asked in any case: no store is created unless the cluster is there to fill it.
     count, face_bytes, threads = shape[0], prod(shape[1:]), cluster.threads
     if (asked := cluster.options.chunk_size) is None:

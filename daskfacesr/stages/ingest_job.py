@@ -39,19 +39,22 @@ class IngestJob(StoreJob):
     def compute(self, index: int, item: list[Photo]) -> Receipt:
         watch = Stopwatch()
         self.source.require_visible()
-        columns = self._blank(item, OK)
+        images, columns = self.black(len(item)), self._blank(item, OK)
         with watch("decode"):
             for row, photo in enumerate(item):
                 try:
                     content = self.source.read(photo.entry)
-                    columns["images"][row] = self._face(photo, content)
+                    images[row] = self._face(photo, content)
                     columns["source_crc"][row] = photo.checksum(content)
                 except BadImage as problem:
                     columns["status"][row] = str(problem)
-        return self.save(index, columns, watch)
+        with self.store.begin_chunk(index) as pixels:
+            with watch("write"):
+                pixels.append(images)
+            return self.save(index, pixels, columns, watch)
 
     def give_up(self, index: int, item: list[Photo]) -> Receipt:
-        return self.save(index, self._blank(item, KILLED), Stopwatch())
+        return self.save_black(index, self._blank(item, KILLED))
 
     def is_current(self, index: int, item: list[Photo]) -> bool:
         self.store.require_visible()
@@ -104,7 +107,6 @@ class IngestJob(StoreJob):
 
     def _blank(self, photos: list[Photo], status: str) -> dict[str, Array]:
         return {
-            "images": np.zeros((len(photos), *self.store.shape[1:]), np.uint8),
             "name": strings([photo.entry.name for photo in photos]),
             "subject": strings([photo.subject for photo in photos]),
             "status": strings([status] * len(photos)),

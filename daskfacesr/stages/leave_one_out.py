@@ -54,6 +54,11 @@ class LeaveOneOutJob(RestoreJob):
     bank_rows: Array
     folds: Array
 
+    @property
+    def batch(self) -> int:
+        """The whole chunk, so that it reads each fold's file once."""
+        return self.store.chunk_size
+
     def hold_out(self, fold: int, item: None) -> None:
         kept = HeldOutFolds(self.store)
         self.store.require_visible()

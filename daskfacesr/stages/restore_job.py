@@ -7,6 +7,7 @@ import numpy as np
 
 from daskfacesr.cluster.monitor import Stopwatch
 from daskfacesr.imaging import metrics
+from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.color import luminance, with_chroma
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.fingerprint import checksums
@@ -21,6 +22,7 @@ from daskfacesr.storage.receipts import Receipt
 
 BULK_SCORES = ("consistency", "unlikeness")
 ALL_SCORES = ("psnr", "ssim", "psnr_bicubic", "ssim_bicubic", *BULK_SCORES)
+_BATCH_PIXELS = 8 << 20
 
 
 def small_and_truth(
@@ -41,6 +43,11 @@ class RestoreJob(StoreJob):
     degradation: Degradation
     simulated: bool
 
+    @property
+    def batch(self) -> int:
+        """Faces taken from input to disk at a time: few enough to stay in the cache."""
+        return 1 << (_BATCH_PIXELS // self.store.size.pixels).bit_length() - 1
+
     @abstractmethod
     def restore(self, rows: Array, grey: Faces, watch: Stopwatch) -> tuple[Faces, Array]:
         """The large luminance and the unlikeness of the small faces in these rows."""
@@ -52,17 +59,24 @@ class RestoreJob(StoreJob):
             found = self.source.read(span)
             ok = found.ok
         columns = self._blank(found)
-        if ok.all():
-            columns |= self._columns(np.arange(span.start, span.stop), found.images, watch)
-        elif ok.any():
-            rows = span.start + np.flatnonzero(ok)
-            for name, values in self._columns(rows, found.images[ok], watch).items():
-                columns[name][ok] = values
-        return self.save(index, columns, watch)
+        with self.store.begin_chunk(index) as pixels:
+            for part in spans(len(ok), self.batch):
+                rows = part.start + np.flatnonzero(ok[part])
+                images = self.black(0)
+                if rows.size:
+                    images, scores = self._restored(span.start + rows, found.images[rows], watch)
+                    for name, values in scores.items():
+                        columns[name][rows] = values
+                if not ok[part].all():
+                    restored, images = images, self.black(part.stop - part.start)
+                    images[ok[part]] = restored
+                with watch("write"):
+                    pixels.append(images)
+            return self.save(index, pixels, columns, watch)
 
     def give_up(self, index: int, item: None) -> Receipt:
-        return self.save(
-            index, self._blank(self.source.blank(self.store.rows(index), KILLED)), Stopwatch()
+        return self.save_black(
+            index, self._blank(self.source.blank(self.store.rows(index), KILLED))
         )
 
     def is_current(self, index: int, item: None) -> bool:
@@ -84,7 +98,9 @@ class RestoreJob(StoreJob):
             raise self.changed(f"the face {name[changed[0]]} in {self.source.location} has changed")
         return bool((found.status == status).all())
 
-    def _columns(self, rows: Array, faces: Faces, watch: Stopwatch) -> dict[str, Array]:
+    def _restored(
+        self, rows: Array, faces: Faces, watch: Stopwatch
+    ) -> tuple[Faces, dict[str, Array]]:
         large = self.store.size
         with watch("degrade" if self.simulated else "read"):
             small, truth = small_and_truth(faces, large, self.degradation, self.simulated)
@@ -112,12 +128,11 @@ class RestoreJob(StoreJob):
                     "ssim": metrics.ssim(stored, truth),
                     "ssim_bicubic": metrics.ssim(plain, truth),
                 }
-        return {"images": images, "source_crc": crcs, **scores}
+        return images, scores | {"source_crc": crcs}
 
     def _blank(self, found: Rows) -> dict[str, Array]:
         count, pattern = len(found.name), self.store.settings["subjects"]
         return {
-            "images": np.zeros((count, *self.store.shape[1:]), np.uint8),
             "name": found.name,
             "subject": strings(subjects_of(found.name.tolist(), pattern))
             if pattern

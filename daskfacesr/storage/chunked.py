@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from math import prod
 from typing import Any
 
-import google_crc32c
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec
@@ -13,6 +13,7 @@ from daskfacesr.errors import Refused, RunFailed
 from daskfacesr.imaging.types import Array, Size
 from daskfacesr.storage import groups
 from daskfacesr.storage.location import Location
+from daskfacesr.storage.pixel_chunks import PixelWriter, pixels_crc
 from daskfacesr.storage.receipts import Receipt, ReceiptBook
 
 OK = "ok"
@@ -102,16 +103,22 @@ class ChunkedStore:
         if found["store_id"] != self.book.store_id:
             raise RunFailed(f"{self.location} is not the store that this run began. Run again.")
 
-    def write_chunk(self, index: int, columns: Mapping[str, Array]) -> dict[str, int]:
-        """Write one chunk of every array, and return the sizes for its receipt."""
+    def begin_chunk(self, index: int) -> PixelWriter:
         self.require_visible()
-        sizes = {}
-        for name in self.attributes["members"]:
-            array = self.array(name).with_config({"write_empty_chunks": True})
+        file = self.location / self._pixels_key(index)
+        return PixelWriter(file, self.chunk_size * prod(self.shape[1:]))
+
+    def finish_chunk(
+        self, index: int, pixels: PixelWriter, columns: Mapping[str, Array]
+    ) -> dict[str, int]:
+        """Write this chunk of every array, and return the sizes for its receipt."""
+        self.require_visible()  # again: a killed run's task can outlive its store
+        pixels.finish()
+        keys = [self._pixels_key(index)]
+        for name, array in self._columns.items():
             array[self.rows(index)] = columns[name]
-            key = f"{name}/c/{index}" + "/0" * (array.ndim - 1)
-            sizes[key] = (self.location / key).size()
-        return sizes
+            keys.append(f"{name}/c/{index}")
+        return {key: (self.location / key).size() for key in keys}
 
     def receipts(self) -> dict[int, Receipt]:
         """The chunks that are done, and whose files are all still there."""
@@ -156,11 +163,16 @@ class ChunkedStore:
             if name.endswith(".partial"):
                 (self.location / name).remove()
 
+    def _pixels_key(self, index: int) -> str:
+        return f"images/c/{index}" + "/0" * (len(self.shape) - 1)
+
     @cached_property
     def _group(self) -> zarr.Group:
         store = self.location.zarr_store(read_only=False)
         return zarr.open_group(store, mode="r+", zarr_format=3)
 
-
-def pixels_crc(images: Array) -> int:
-    return int(google_crc32c.value(np.ascontiguousarray(images).reshape(-1)))
+    @cached_property
+    def _columns(self) -> "dict[str, zarr.Array[Any]]":
+        # By default a chunk of fill values is not stored, and would look like a lost one.
+        names = (name for name in self.attributes["members"] if name != "images")
+        return {name: self.array(name).with_config({"write_empty_chunks": True}) for name in names}

@@ -5,7 +5,7 @@ import re
 import unicodedata
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import count
 from typing import IO
@@ -92,15 +92,5 @@ class ExportFolder:
                 found[name] = os.lstat(path).st_size
         return found
 
-    @contextmanager
-    def writing(self, name: str) -> Iterator[IO[bytes]]:
-        target = self.location / name
-        if not target.is_local:
-            with target.fs.open(target.path, "wb") as upload:
-                yield upload
-            return
-        temporary = (self.work / uuid.uuid4().hex).path
-        with open(temporary, "xb") as file:
-            yield file
-        os.makedirs(os.path.dirname(target.path), exist_ok=True)
-        os.replace(temporary, target.path)
+    def writing(self, name: str) -> AbstractContextManager[IO[bytes]]:
+        return (self.location / name).replacing(self.work / uuid.uuid4().hex)

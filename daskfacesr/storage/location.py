@@ -1,12 +1,13 @@
 """A local path or an fsspec URL. It holds no credentials, so it can travel in a task."""
 
+import io
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
 
 import fsspec
@@ -113,6 +114,23 @@ class Location:
 
     def write(self, content: bytes) -> None:
         self.fs.pipe_file(self.path, content)
+
+    @contextmanager
+    def replacing(self, temporary: "Location") -> Iterator[IO[bytes]]:
+        """Write a file that appears whole or not at all. Uploads need no `temporary` for that."""
+        if not self.is_local:
+            upload = io.BytesIO()
+            yield upload
+            self.write(upload.getvalue())
+            return
+        os.makedirs(os.path.dirname(self.url), exist_ok=True)
+        try:
+            with open(temporary.url, "xb") as file:
+                yield file
+            os.replace(temporary.url, self.url)
+        except BaseException:
+            temporary.remove()
+            raise
 
     def remove(self) -> None:
         """Delete this file, or this folder and all in it, if it is there."""
