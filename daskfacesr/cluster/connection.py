@@ -189,7 +189,12 @@ def _recording(client: Client, file: str | os.PathLike[str]) -> Iterator[None]:
 
 @contextmanager
 def _local_cluster(options: RunOptions) -> Iterator[LocalCluster]:
-    settings = {"distributed.scheduler.worker-ttl": f"{max(options.patience, 60)}s"}
+    settings = {
+        "distributed.scheduler.worker-ttl": f"{max(options.patience, 60)}s",
+        # At their default rates, Dask's timers take a tenth of a small machine.
+        "distributed.admin.tick.interval": "500ms",
+        "distributed.worker.profile.interval": "250ms",
+    }
     with dask.config.set(settings), _main_module_hidden(), ExitStack() as exits:
         with _interrupts_deferred(), warnings.catch_warnings(action="ignore"):
             cluster = LocalCluster(

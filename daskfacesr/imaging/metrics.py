@@ -58,7 +58,7 @@ def consistency(restored: Faces, small: Faces, reduce: Separable) -> Array:
     def error(large: Faces, batch: Faces) -> Array:
         return _mean_square(reduce(large) - batch)
 
-    step = CACHED_PIXELS // Size.of(restored).pixels
+    step = 4 * CACHED_PIXELS // Size.of(restored).pixels
     return np.sqrt(in_batches(error, step, restored, small))
 
 
