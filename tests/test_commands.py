@@ -82,8 +82,8 @@ def test_a_script_needs_no_main_guard_and_one_worker_gives_the_same(
     processes, small, model, model_path, tmp_path
 ):
     write_array(tmp_path / "in.zarr", small)
-    script = f"import daskfacesr\ndaskfacesr.hallucinate('in.zarr', 'o', model={str(model_path)!r}, workers=1)"
-    (tmp_path / "script.py").write_text(script)
+    call = f"daskfacesr.hallucinate('in.zarr', 'o', model={str(model_path)!r}, workers=1)"
+    (tmp_path / "script.py").write_text(f"import daskfacesr\n{call}")
     assert processes.python("script.py").ends_with(0) == ""
     assert farthest(read(tmp_path / "o"), model(small)) <= 1
 

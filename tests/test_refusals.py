@@ -17,6 +17,7 @@ def here(tmp_path, monkeypatch, bank, small, model_path):
     monkeypatch.chdir(tmp_path)
     write_array("small.zarr", small[:4])
     write_array("large.zarr", bank[:4])
+    write_array("x.input.zarr", bank[:4])
     write_array("floats.zarr", small[:4] / 255)
     write_array("rgba.zarr", np.ones((2, 14, 11, 4), np.uint8))
     zarr.create_array("none.zarr", shape=(0, 56, 44), dtype="uint8")
@@ -71,6 +72,7 @@ LEAVE = {"bank": None, "leave_one_out": True, "input": "photos"}
         ({"output": "model.zarr", "overwrite": True}, "is a model store"),
         ({"output": "small.zarr", "overwrite": True}, "overlaps"),
         ({"output": "small.zarr/inner"}, "overlaps"),
+        ({"input": "photos", "bank": "x.input.zarr", "output": "x.zarr"}, "overlaps"),
         (MODEL | {"method": "lcr"}, "method residue, not lcr"),
         (MODEL | {"degradation": "fei"}, "Leave out --degradation"),
         (MODEL | {"parameters": {"rings": 1}}, "Leave out --set"),

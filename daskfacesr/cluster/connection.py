@@ -1,31 +1,23 @@
 """Getting a Dask client: the caller's, a named scheduler's, or a local cluster's."""
 
-import logging
-import multiprocessing.resource_tracker
 import os
-import signal
-import socket
-import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from types import ModuleType
 from typing import Any
 
 import dask
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, performance_report
+from distributed import Client, performance_report
 from distributed.system import MEMORY_LIMIT
 
+from daskfacesr.cluster.local import local_cluster
 from daskfacesr.console import counted, log
 from daskfacesr.errors import Refused, RunFailed
 from daskfacesr.options import RunOptions
 from daskfacesr.version import build
 
 DRIVER_MEMORY: int = MEMORY_LIMIT
-_LOOPBACK, _DASHBOARD_PORT = "127.0.0.1", 8787
 _CONNECT_SECONDS, _GOODBYE_SECONDS = 30, 5
 
 
@@ -78,7 +70,7 @@ class Cluster:
             address = dask.config.get("scheduler-address", None)
             file = None if address else dask.config.get("scheduler-file", None)
         if not (address or file):
-            local = self.exits.enter_context(_local_cluster(options))
+            local = self.exits.enter_context(local_cluster(options))
             address = local.scheduler_address
         timeout = min(_CONNECT_SECONDS, options.patience)
         if file:
@@ -185,60 +177,3 @@ def _recording(client: Client, file: str | os.PathLike[str]) -> Iterator[None]:
     with client.as_current(), dask.config.set(scheduler=client):
         report.__exit__(None, None, None)
     log.info("Performance report: %s", file)
-
-
-@contextmanager
-def _local_cluster(options: RunOptions) -> Iterator[LocalCluster]:
-    settings = {
-        "distributed.scheduler.worker-ttl": f"{max(options.patience, 60)}s",
-        # At their default rates, Dask's timers take a tenth of a small machine.
-        "distributed.admin.tick.interval": "500ms",
-        "distributed.worker.profile.interval": "250ms",
-    }
-    with dask.config.set(settings), _main_module_hidden(), ExitStack() as exits:
-        with _interrupts_deferred(), warnings.catch_warnings(action="ignore"):
-            cluster = LocalCluster(
-                n_workers=options.workers or CPU_COUNT,
-                threads_per_worker=1,
-                host=_LOOPBACK,
-                protocol="tcp://",
-                dashboard_address=options.dashboard_address or f"{_LOOPBACK}:{_dashboard_port()}",
-                worker_dashboard_address=None,
-                silence_logs=logging.CRITICAL,
-            )
-            exits.enter_context(cluster)
-        yield cluster
-
-
-def _dashboard_port() -> int:
-    try:
-        with socket.create_server((_LOOPBACK, _DASHBOARD_PORT)):
-            return _DASHBOARD_PORT
-    except OSError:
-        return 0
-
-
-@contextmanager
-def _main_module_hidden() -> Iterator[None]:
-    """New workers would import the caller's script, and so start the job again."""
-    main = sys.modules["__main__"]
-    sys.modules["__main__"] = stand_in = ModuleType("__main__")
-    vars(stand_in).update({key: value for key, value in vars(main).items() if key[:2] != "__"})
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
-
-
-@contextmanager
-def _interrupts_deferred() -> Iterator[None]:
-    """Workers inherit the signal mask, so Ctrl-C reaches only the driver, which stops them."""
-    if sys.platform == "win32":
-        yield
-        return
-    multiprocessing.resource_tracker.ensure_running()  # starting it would clear the mask
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -117,12 +117,13 @@ def bicubic(source: Size, target: Size) -> Separable:
 
 def cover(faces: Faces, size: Size) -> Faces:
     """Scale evenly until `size` is covered, and cut the overhang from both ends."""
-    source = Size.of(faces)
-    if source == size:
-        return faces
+    return faces if Size.of(faces) == size else _covering(Size.of(faces), size).faces(faces)
+
+
+@lru_cache(maxsize=64)
+def _covering(source: Size, size: Size) -> Separable:
     step = min(source.height / size.height, source.width / size.width)
-    rows, columns = (bicubic_matrix(a, b, b * step) for a, b in zip(source, size, strict=True))
-    return Separable(rows, columns).faces(faces)
+    return Separable(*(bicubic_matrix(a, b, b * step) for a, b in zip(source, size, strict=True)))
 
 
 def is_near(size: Size, wanted: Size) -> bool:

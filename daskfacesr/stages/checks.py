@@ -76,7 +76,8 @@ def check_input(size: Size, what: Location, large: Size, scale: int, *, simulate
         way_out = (
             "To degrade them first and score the result, add --simulate."
             if size.reduced(scale) == small
-            else f"Sizes within {NEAR:.0%} are fitted. Choose another --scale, or use jobs.ingest --size {small}."
+            else f"Only sizes within {NEAR:.0%} are fitted. Choose another --scale, or "
+            f"fit the faces first with jobs.ingest --size {small}."
         )
         raise Refused(f"{what} holds {size} faces, but this model takes {small}.\n{way_out}")
     if not simulate and size != small:

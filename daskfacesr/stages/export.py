@@ -1,8 +1,5 @@
 """A store to image files and metrics.csv."""
 
-import csv
-import io
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,10 +20,9 @@ from daskfacesr.storage.groups import digest_of
 from daskfacesr.storage.image_files import ENCODINGS, encode
 from daskfacesr.storage.lease import lease
 from daskfacesr.storage.location import Location, PathLike
+from daskfacesr.storage.metrics_table import metrics_csv
 from daskfacesr.storage.pixel_chunks import pixels_crc
 from daskfacesr.storage.receipts import Receipt, ReceiptBook
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,12 +105,15 @@ def export(store: PathLike, folder: PathLike, *, format: str = "png", **run: Any
     identity = f"{faces.book.store_id}-{digest_of(content)}-{encoding}"
     job = ExportJob(source=StoredFaces(faces), folder=to, encoding=encoding, identity=identity)
 
+    was_there = to.location.exists()
     try:
         with lease(to.work / "lease", to.location), Cluster(options) as cluster:
             summary = _write(job, files, cluster)
         to.work.remove()
     finally:
         to.work.remove_if_empty()
+        if not was_there:
+            to.location.remove_if_empty()
     log.info(
         "Wrote %s and %s to %s.",
         counted(summary.faces - summary.failed, "image"),
@@ -139,7 +138,9 @@ def _write(job: ExportJob, files: list[str], cluster: Cluster) -> Summary:
     keeps_table = table.exists() and not overwrite
     if keeps_table:
         with table.fs.open(table.path, "rb") as file:
-            if any(file.read(len(part)) != part for part in _metrics(store, files)) or file.read(1):
+            if any(file.read(len(part)) != part for part in metrics_csv(store, files)) or file.read(
+                1
+            ):
                 raise _in_the_way(table)
     with running(cluster, job) as runner:
         doubtful = {
@@ -155,35 +156,9 @@ def _write(job: ExportJob, files: list[str], cluster: Cluster) -> Summary:
         summary = fill(job, runner, items, done, store.count, folder.location.url)
     if not keeps_table:
         with folder.writing(METRICS) as file:
-            for part in _metrics(store, files):
+            for part in metrics_csv(store, files):
                 file.write(part)
     return summary
-
-
-def _metrics(store: ChunkedStore, files: list[str]) -> Iterator[bytes]:
-    """metrics.csv, a chunk at a time."""
-    labels, scores = ("name", "subject", "status"), store.attributes["scores"]
-    yield _csv([[*labels, *scores, "file"]])
-    for rows in map(store.rows, store.chunks):
-        try:
-            columns = [list(map(_as_text, store.read(name, rows).tolist())) for name in labels]
-            for name in scores:
-                values = store.read(name, rows).tolist()
-                columns.append(["" if np.isnan(value) else f"{value:.6f}" for value in values])
-        except DAMAGE:
-            raise store.damaged() from None
-        yield _csv(list(zip(*columns, map(_as_text, files[rows]), strict=True)))
-
-
-def _csv(rows: list[Any]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue().encode()
-
-
-def _as_text(cell: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 
 def _in_the_way(file: Location) -> Refused:

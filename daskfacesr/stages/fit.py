@@ -78,7 +78,7 @@ def fit_recipe(
                 opened(Location.parse(bank), near_by.beside("bank"), cluster, subjects)
             )
         check_bank(given.shape, recipe, at or "the bank")
-        fitted = fit_or_reuse(Bank(given.faces, recipe.scale), recipe, to, options.overwrite)
+        fitted = fit_or_reuse(given.as_bank(recipe.scale, subjects), recipe, to, options.overwrite)
         return fitted, given.failed_files
 
 

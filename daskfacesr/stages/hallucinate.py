@@ -8,7 +8,6 @@ import numpy as np
 
 from daskfacesr.cluster.connection import Cluster
 from daskfacesr.console import counted, log
-from daskfacesr.errors import Refused
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.fingerprint import person_prints
 from daskfacesr.imaging.types import Size
@@ -20,13 +19,13 @@ from daskfacesr.stages.fit import fit_or_reuse, require_same_recipe
 from daskfacesr.stages.inputs import Input, opened, require_apart
 from daskfacesr.stages.leave_one_out import LeaveOneOutJob, assign_folds
 from daskfacesr.stages.overlap import OverlapJob, require_unseen
+from daskfacesr.stages.request import choose_mode, recipe_of
 from daskfacesr.stages.restore_job import ALL_SCORES, BULK_SCORES, ModelJob
 from daskfacesr.stages.subjects import compile_subjects
 from daskfacesr.stages.summary import Summary, describe_scores, log_lines
 from daskfacesr.storage import groups
-from daskfacesr.storage.bank import Bank
 from daskfacesr.storage.chunked import ChunkedStore
-from daskfacesr.storage.faces import FaceSource
+from daskfacesr.storage.faces import FaceSource, is_zarr
 from daskfacesr.storage.held_out import HeldOutFolds
 from daskfacesr.storage.location import Location, PathLike
 from daskfacesr.storage.models import load_model
@@ -53,7 +52,7 @@ def hallucinate(
 
     The keywords are the command's options; `run` takes those of `RunOptions`, such as `client`.
     """
-    mode = _mode(bank, model, simulate, leave_one_out, folds)
+    mode = choose_mode(bank, model, simulate, leave_one_out, folds)
     asked = {
         "method": method,
         "parameters": parameters or None,
@@ -66,8 +65,10 @@ def hallucinate(
     at, to = require_exists(input), Location.parse(output)
     bank_at = None if bank is None else require_exists(bank)
     require_apart(to, at, bank_at)
+    require_apart(to.beside("input"), None if is_zarr(at) else bank_at)
+    require_apart(to.beside("bank"), at if bank_at and not is_zarr(bank_at) else None)
     fitted = model if model is None or isinstance(model, Model) else load_model(model)
-    recipe = _recipe_of(fitted, asked, simulate) if fitted else Recipe.from_settings(asked)
+    recipe = recipe_of(fitted, asked, simulate) if fitted else Recipe.from_settings(asked)
     applied = replace(recipe.degradation, name=degradation or recipe.degradation.name)
     settings = recipe.settings() | {
         "mode": mode,
@@ -83,8 +84,11 @@ def hallucinate(
         job.require_same(settings)
         if leave_one_out:
             summary = job.leave_one_out()
+        elif fitted:
+            summary = job.with_model(fitted)
         else:
-            summary = job.with_bank(bank_at) if bank_at else job.with_model(fitted)  # type: ignore[arg-type]
+            assert bank_at
+            summary = job.with_bank(bank_at)
 
     log.info("Restored %s into %s.", counted(summary.faces - summary.failed, "face"), to)
     log_lines(describe_scores(summary.means, recipe.method.name))
@@ -118,7 +122,7 @@ class _Run:
             self.recipe.method.require_fit()
         given = self._open(location, "bank")
         probes = self._open_input(check_bank(given.shape, self.recipe, location))
-        bank = Bank(given.faces, self.recipe.scale)
+        bank = given.as_bank(self.recipe.scale, self.settings["subjects"])
         self.require_same({"bank": bank.digest})
         self._require_unseen(probes, bank.fingerprints, person_prints(bank.names, bank.subjects))
         chunk_size = self._chunk_size(probes, Size(*bank.shape[1:]))
@@ -134,10 +138,11 @@ class _Run:
         return self._restore(probes, model, self._chunk_size(probes, model.large_size))
 
     def leave_one_out(self) -> Summary:
+        self.recipe.method.require_fit()
         given = self._open(self.input, "bank")
         large = check_bank(given.shape, self.recipe, self.input, broadcast=True)
-        bank = Bank(given.faces, self.recipe.scale)
-        folds = assign_folds(bank, self.settings["subjects"], self.settings["folds"])
+        bank = given.as_bank(self.recipe.scale, self.settings["subjects"])
+        folds = assign_folds(bank, self.settings["folds"])
         settings = {"size": str(large), "bank": bank.digest, "people": groups.digest_of(folds)}
         store = self._store(given.faces, large, self._chunk_size(given, large), settings)
         job = LeaveOneOutJob(
@@ -170,7 +175,10 @@ class _Run:
     def _require_unseen(self, probes: Input, faces: np.ndarray, people: np.ndarray) -> None:
         source = probes.faces
         if self.simulated and self.recipe.method.learns:
-            require_unseen(OverlapJob(source, self.recipe.scale, faces, people), self.cluster)
+            require_unseen(
+                OverlapJob(source, self.recipe.scale, self.settings["subjects"], faces, people),
+                self.cluster,
+            )
 
     def _chunk_size(self, given: Input, large: Size) -> int:
         if self.earlier:
@@ -213,38 +221,3 @@ class _Run:
 
 def _result_shape(input_shape: tuple[int, ...], large: Size) -> tuple[int, ...]:
     return (input_shape[0], *large, *input_shape[3:])
-
-
-def _mode(
-    bank: object, model: object, simulate: bool, leave_one_out: bool, folds: int | None
-) -> str:
-    given = [name for name, value in (("--bank", bank), ("--model", model)) if value is not None]
-    if folds is not None and not leave_one_out:
-        raise Refused("--folds groups the people who are left out. Add --leave-one-out.")
-    if folds is not None and folds < 2:
-        raise Refused(f"--folds is {folds}. Give 2 or more.")
-    if leave_one_out and (extra := given + ["--simulate"] * simulate):
-        raise Refused(
-            f"--leave-one-out uses INPUT as the bank and scores it. Leave out {extra[0]}."
-        )
-    if not leave_one_out and len(given) != 1:
-        raise Refused("Give exactly one of --bank BANK, --model MODEL and --leave-one-out.")
-    return "leave-one-out" if leave_one_out else "simulate" if simulate else "bulk"
-
-
-def _recipe_of(model: Model, asked: dict[str, Any], simulate: bool) -> Recipe:
-    """The model's own, unless an option contradicts it."""
-    own = model.recipe.settings()
-    given = {key: value for key, value in asked.items() if value is not None}
-    if "parameters" in given and given.get("method", own["method"]) == own["method"]:
-        given["parameters"] = Recipe.from_settings(
-            own | {"parameters": own["parameters"] | given["parameters"]}
-        ).settings()["parameters"]
-    for key, value in given.items():
-        if value != own[key] and not (key == "degradation" and simulate):
-            option = "--set" if key == "parameters" else f"--{key}"
-            raise Refused(
-                f"The model was fitted with {key} {own[key]}, not {value}. "
-                f"Leave out {option}, or fit another model."
-            )
-    return model.recipe

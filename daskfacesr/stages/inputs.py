@@ -9,6 +9,8 @@ from daskfacesr.cluster.connection import Cluster
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Size
 from daskfacesr.stages.ingest import IngestPlan, planned
+from daskfacesr.stages.subjects import relabelled, require_match
+from daskfacesr.storage.bank import Bank
 from daskfacesr.storage.chunked import ChunkedStore
 from daskfacesr.storage.faces import FaceSource, StoredFaces, is_zarr, open_faces
 from daskfacesr.storage.location import Location
@@ -32,6 +34,12 @@ class Input:
             return self.origin
         self.failed_files = self.origin.carry_out(self.cluster).failed
         return StoredFaces(ChunkedStore.open(self.origin.output, "faces"))
+
+    def as_bank(self, scale: int, pattern: str | None) -> Bank:
+        bank = Bank(self.faces, scale)
+        require_match(bank.names.tolist(), pattern)
+        bank.subjects = relabelled(bank.names, bank.subjects, pattern)
+        return bank
 
 
 @contextmanager

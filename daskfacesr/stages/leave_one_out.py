@@ -20,17 +20,14 @@ from daskfacesr.methods.method import Method
 from daskfacesr.methods.model import Model
 from daskfacesr.methods.pairs import Pairs
 from daskfacesr.stages.restore_job import RestoreJob
-from daskfacesr.stages.subjects import announce_people, join_duplicates, require_match, subjects_of
+from daskfacesr.stages.subjects import announce_people, join_duplicates
 from daskfacesr.storage.bank import Bank
 from daskfacesr.storage.held_out import HeldOutFolds
 
 
-def assign_folds(bank: Bank, pattern: str | None, folds: int | None) -> Array:
+def assign_folds(bank: Bank, folds: int | None) -> Array:
     """The fold of each usable face. People are dealt to folds in turn, in order of name."""
-    names = bank.names.tolist()
-    require_match(names, pattern)
-    subjects = subjects_of(names, pattern) if pattern else bank.subjects.tolist()
-    person = join_duplicates(subjects, bank.fingerprints)
+    person = join_duplicates(bank.subjects.tolist(), bank.fingerprints)
     people = int(person.max()) + 1
     announce_people("Leave-one-out", len(bank), people)
     if people == len(bank):

@@ -13,6 +13,7 @@ from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.fingerprint import fingerprints, person_prints
 from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.imaging.types import Array
+from daskfacesr.stages.subjects import relabelled
 from daskfacesr.storage.faces import FaceSource
 
 
@@ -20,6 +21,7 @@ from daskfacesr.storage.faces import FaceSource
 class OverlapJob:
     source: FaceSource
     scale: int
+    pattern: str | None
     bank_faces: Array
     bank_people: Array
 
@@ -33,7 +35,8 @@ class OverlapJob:
                 f"The test face {found.name[shared][0]} is also in the bank, which would flatter "
                 "the score.\nTest on other faces, or score the bank itself with --leave-one-out."
             )
-        return np.intersect1d(person_prints(found.name, found.subject), self.bank_people)
+        subjects = relabelled(found.name, found.subject, self.pattern)
+        return np.intersect1d(person_prints(found.name, subjects), self.bank_people)
 
 
 def require_unseen(job: OverlapJob, cluster: Cluster) -> None:

@@ -15,9 +15,9 @@ from daskfacesr.imaging.resample import bicubic, cover, crop_to_scale
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.model import Model
 from daskfacesr.stages.chunks import KILLED, StoreJob
-from daskfacesr.stages.subjects import subjects_of
+from daskfacesr.stages.subjects import relabelled
 from daskfacesr.storage.chunked import DAMAGE, OK
-from daskfacesr.storage.faces import FaceSource, Rows, strings
+from daskfacesr.storage.faces import FaceSource, Rows
 from daskfacesr.storage.receipts import Receipt
 
 BULK_SCORES = ("consistency", "unlikeness")
@@ -134,9 +134,7 @@ class RestoreJob(StoreJob):
         count, pattern = len(found.name), self.store.settings["subjects"]
         return {
             "name": found.name,
-            "subject": strings(subjects_of(found.name.tolist(), pattern))
-            if pattern
-            else found.subject,
+            "subject": relabelled(found.name, found.subject, pattern),
             "status": found.status,
             "source_crc": np.zeros(count, np.uint32),
             **{

@@ -60,7 +60,8 @@ class Status:
         if self.faces_per_second and self.last_written:
             when = datetime.fromtimestamp(self.last_written).astimezone()
             left = timedelta(seconds=round((self.faces - self.faces_done) / self.faces_per_second))
-            line = f"  {self.faces_per_second:,.0f} faces a second; last chunk at {when:%Y-%m-%d %H:%M:%S %Z}"
+            line = f"  {self.faces_per_second:,.0f} faces a second"
+            line += f"; last chunk at {when:%Y-%m-%d %H:%M:%S %Z}"
             lines.append(line + ("." if self.finished else f"; {left} left at that rate."))
         lines += describe_scores(self.means or {}, self.settings.get("method", ""))
         lines += describe_failures(Tally(failed=self.faces_failed, failures=self.failures or []))

@@ -8,6 +8,7 @@ import numpy as np
 from daskfacesr.console import counted, log
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array
+from daskfacesr.storage.faces import strings
 
 
 def compile_subjects(pattern: str | None) -> re.Pattern[str] | None:
@@ -33,6 +34,11 @@ def subjects_of(names: Sequence[str], pattern: str | None) -> list[str]:
     return [
         person or name.rpartition("/")[0] or name for person, name in zip(found, names, strict=True)
     ]
+
+
+def relabelled(names: Array, stored: Array, pattern: str | None) -> Array:
+    """A pattern given to a run takes the place of the subjects in its store."""
+    return strings(subjects_of(names.tolist(), pattern)) if pattern else stored
 
 
 def require_match(names: Sequence[str], pattern: str | None) -> None:
