@@ -184,6 +184,15 @@ def test_simulating_on_a_bank_face_is_refused(
     assert [path.name for path in tmp_path.iterdir()] == ["test"]
 
 
+def test_a_run_on_faces_unlike_the_bank_says_so(run, small, tmp_path, caplog):
+    caplog.set_level("INFO", "daskfacesr")
+    run(write_array(tmp_path / "faces.zarr", small))
+    assert "unlike the bank" not in caplog.text
+    noise = np.random.default_rng(0).integers(1, 256, small.shape, np.uint8)
+    run(write_array(tmp_path / "noise.zarr", noise), overwrite=True)
+    assert "unlike the bank" in caplog.text
+
+
 def test_shared_people_are_warned_about(run, bank, tmp_path, caplog):
     own_bank = write_folder(tmp_path / "bank", bank[:2], ["ann/1.png", "bob/1.png"])
     run(write_folder(tmp_path / "test", bank[2:3], ["ann/2.png"]), bank=own_bank, simulate=True)

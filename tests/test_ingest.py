@@ -35,6 +35,7 @@ def test_an_untidy_archive_finishes_with_every_file_accounted_for(unseen, client
         "cut.png": whole[:200],
         "cut-other-size.png": saved(unseen[0].T, "png")[:200],
         "empty.jpg": b"",
+        "sparse.tif": whole,
         "huge.png": png(20_000, 20_000, 8, 0, []),
         "logo.png": saved(unseen[0, :9, :9], "png"),
         "phone.heic": b"\0\0\0\x18ftypheic",
@@ -45,6 +46,7 @@ def test_an_untidy_archive_finishes_with_every_file_accounted_for(unseen, client
     for name, content in (good | bad | skipped).items():
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         (source / name).write_bytes(content)
+    os.truncate(source / "sparse.tif", 300 << 20)
     (source / "a/loop").symlink_to(source)
     (source / "dangling.png").symlink_to("gone")
 
@@ -69,6 +71,13 @@ def test_an_archive_is_the_same_as_its_folder(unseen, client, out, tmp_path, kin
     assert read(out, "subject").tolist() == ["ann", "ann", "böb"]
     assert daskfacesr.ingest(archive, out, client=client).chunks_computed == 0
     assert not (out / "receipts/unpacked").exists()
+
+
+def test_an_fsspec_url_is_a_source(unseen, client, out, tmp_path):
+    write_folder(tmp_path / "in/inner", unseen[:3])
+    archive = shutil.make_archive(tmp_path / "all", "zip", tmp_path / "in")
+    daskfacesr.ingest(f"zip://inner::{archive}", out, client=client)
+    assert (read(out) == unseen[:3]).all()
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])

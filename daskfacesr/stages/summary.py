@@ -6,6 +6,7 @@ from daskfacesr.console import counted, log
 from daskfacesr.storage.receipts import Tally
 
 SOME_FACES_FAILED = 3
+_UNLIKE = 1.8
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,13 @@ def describe_scores(means: dict[str, float], method: str) -> list[str]:
         lines.append(
             f"  Reduced again, results are {means['consistency']:.2f} grey levels from their "
             "inputs (RMS)."
+        )
+    if means.get("unlikeness", 0) > _UNLIKE:
+        lines.append(
+            "Warning: these faces are unlike the bank's (mean unlikeness "
+            f"{means['unlikeness']:.1f}, "
+            "where the bank's own is 1). Faces that are cropped or aligned differently from the "
+            "bank can come out worse than bicubic."
         )
     return lines
 

@@ -42,13 +42,7 @@ def has_image_suffix(name: str) -> bool:
 def read_header(file: IO[bytes]) -> Header:
     with _opened(file) as image:
         width, height = image.size
-        # TIFF reports its upright size already; PNG may keep EXIF behind the pixels.
-        if image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (
-            5,
-            6,
-            7,
-            8,
-        ):
+        if _is_on_its_side(image, file):
             width, height = height, width
         return Header(Size(height, width), image.mode[0] not in "1LIF" or image.mode == "LAB")
 
@@ -93,6 +87,18 @@ def _opened(file: IO[bytes]) -> Iterator[Image.Image]:
         raise BadImage("not a PNG, JPEG, TIFF, BMP, WebP, GIF, PGM or PPM image") from None
     except Exception as error:  # Pillow's decoders raise nearly anything for broken bytes
         raise BadImage(f"truncated or damaged: {error}") from None
+
+
+def _is_on_its_side(image: Image.Image, file: IO[bytes]) -> bool:
+    if image.format == "TIFF":
+        return False  # Pillow reports its upright size already
+    if image.format == "PNG":
+        # Its EXIF may follow the pixels, so Pillow would decode them all just to find none.
+        file.seek(0)
+        content = file.read()
+        if not any(mark in content for mark in (b"eXIf", b"Raw profile", b"XML:com")):
+            return False
+    return image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
 
 
 def _from_deep(values: Array) -> Faces:

@@ -23,7 +23,6 @@ from daskfacesr.storage.location import Location
 _LITTER = {".ds_store", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
 _LITTER |= {".trash", ".trashes", ".thumbnails", ".ipynb_checkpoints", ".git", ".appledouble"}
 _ARCHIVE_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
-_OVERSIZED = f"oversized: the file is over {LARGEST_FILE_BYTES >> 20} MiB"
 
 
 class Entry(NamedTuple):
@@ -52,14 +51,8 @@ class PhotoSource(ABC):
     def open(self, entry: Entry) -> IO[bytes]: ...
 
     def read(self, entry: Entry) -> bytes:
-        try:
-            with self.open(entry) as file:
-                content = file.read(LARGEST_FILE_BYTES + 1)
-        except _ARCHIVE_DAMAGE as error:
-            raise BadImage(f"damaged in the archive: {error}") from None
-        if len(content) > LARGEST_FILE_BYTES:
-            raise BadImage(_OVERSIZED)
-        return content
+        with self.open(entry) as file:
+            return file.read()
 
 
 class Folder(PhotoSource):
@@ -70,16 +63,24 @@ class Folder(PhotoSource):
             yield Entry(_text(name), name)
 
     def open(self, entry: Entry) -> IO[bytes]:
-        file = self.location / entry.key
-        if not file.is_local:
-            remote: IO[bytes] = file.fs.open(file.path, "rb", block_size=1 << 18)
+        files, root = self._place
+        path = f"{root}/{entry.key}"
+        if not self.location.is_local:
+            remote = files.open(path, "rb", block_size=1 << 18)
+            _require_small(getattr(remote, "size", 0) or 0)
             return remote
-        if os.path.lexists(file.path) and not os.path.isfile(file.path):
+        # Opening a pipe or a device could wait for ever.
+        if not os.path.isfile(path) and os.path.lexists(path):
             raise BadImage("a broken link, or not a regular file")
         try:
-            return open(file.path, "rb")
+            _require_small(os.path.getsize(path))
+            return open(path, "rb")
         except PermissionError:
             raise BadImage("no permission to read it") from None
+
+    @cached_property
+    def _place(self) -> tuple[Any, str]:
+        return self.location.fs, self.location.path
 
     def _walk(self) -> Iterator[str]:
         def unreadable(error: OSError) -> None:
@@ -113,8 +114,7 @@ class Zip(PhotoSource):
     def open(self, entry: Entry) -> IO[bytes]:
         with self._lock:
             member = self._archive.infolist()[entry.key]
-            if member.file_size > LARGEST_FILE_BYTES:
-                raise BadImage(_OVERSIZED)
+            _require_small(member.file_size)
             try:
                 return io.BytesIO(self._archive.read(member))
             except (*_ARCHIVE_DAMAGE, NotImplementedError) as error:
@@ -130,8 +130,7 @@ class ByteRanges(PhotoSource):
 
     def open(self, entry: Entry) -> IO[bytes]:
         offset, size = entry.key
-        if size > LARGEST_FILE_BYTES:
-            raise BadImage(_OVERSIZED)
+        _require_small(size)
         at = self.location
         return io.BytesIO(at.fs.cat_file(at.path, offset, offset + size) if size else b"")
 
@@ -186,6 +185,11 @@ def _tar_entries(archive: tarfile.TarFile, unpacked: IO[bytes] | None) -> list[E
     if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise EOFError("it ends early")
     return [Entry(_text(name), key) for name, key in ranges.items()]
+
+
+def _require_small(size: int) -> None:
+    if size > LARGEST_FILE_BYTES:
+        raise BadImage(f"oversized: the file is over {LARGEST_FILE_BYTES >> 20} MiB")
 
 
 def _text(name: str) -> str:
