@@ -34,8 +34,9 @@ class Net(Method):
     blocks: int = parameter(8, "residual blocks", 1, 64)
     batch: int = parameter(16, "faces per step; each 8 can use a core", 1, 1024)
     rate: float = parameter(0.025, "peak learning rate", 1e-6, 0.2)
-    decay: float = parameter(0.05, "weight decay", 0, 4)
-    jitter: float = parameter(0.025, "sd of the random affine warps of bank faces", 0, 0.2)
+    decay: float = parameter(0.15, "weight decay", 0, 4)
+    jitter: float = parameter(0.02, "sd of the random warps of bank faces", 0, 0.2)
+    dropout: float = parameter(0.0, "share of feature maps dropped; helps long budgets", 0, 0.9)
 
     def require_fit(self) -> None:
         if find_spec("torch") is None:

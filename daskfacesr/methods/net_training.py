@@ -25,11 +25,13 @@ Weights = dict[str, Tensor]
 WINDOW_BYTES = 128 << 20
 """How much of the bank is in memory at a time."""
 _SHARD = 8
-_GAIN, _GAMMA = 0.25, 0.15
+_GAIN, _GAMMA, _SHADING = 0.25, 0.15, 0.15
 _MOMENTUM = 0.9
 
 
-def forward(weights: Weights, small: Tensor, *, half: bool = False) -> Tensor:
+def forward(
+    weights: Weights, small: Tensor, *, half: bool = False, kept: Tensor | None = None
+) -> Tensor:
     """(N, h, w) grey levels to (N, H, W). `Net.apply` computes the same without PyTorch."""
     inputs = (torch.stack([small, small.flip(-1)], 1) - INPUT_CENTRE) / INPUT_SPREAD
     kernels, biases = weights["body"].unbind(), weights["body_bias"].unbind()
@@ -44,6 +46,8 @@ def forward(weights: Weights, small: Tensor, *, half: bool = False) -> Tensor:
                 maps = maps + functional.conv2d(maps.flip(-1), weights["mirror"])
             first, second = 2 * block, 2 * block + 1
             branch = functional.conv2d(maps, kernels[first], biases[first], padding=1).relu_()
+            if kept is not None:
+                branch = branch * kept[block].to(branch.dtype)
             maps = maps + functional.conv2d(branch, kernels[second], biases[second], padding=1)
         maps = functional.conv2d(maps, weights["tail"], weights["tail_bias"], padding=1)
     scale = round(maps.shape[1] ** 0.5)
@@ -69,8 +73,12 @@ def train(net: Net, pairs: Pairs) -> Arrays:
         )
         noise = Degradation(pairs.degradation.name, pairs.scale, int(random.integers(2**32)))
         small = torch.from_numpy(noise(to_uint8(truth.numpy()))).float()
+        kept = None
+        if net.dropout:
+            draws = random.random((net.blocks, len(small), net.channels, 1, 1))
+            kept = _tensor((draws > net.dropout) / (1 - net.dropout))
         # Charbonnier: squared for errors under 5 grey levels, absolute beyond.
-        losses = ((forward(weights, small, half=half) - truth).square() + 25).sqrt()
+        losses = ((forward(weights, small, half=half, kept=kept) - truth).square() + 25).sqrt()
         return torch.autograd.grad(losses.mean((1, 2)).sum() / net.batch, list(learned.values()))
 
     shards = list(spans(net.batch, _SHARD))
@@ -119,15 +127,22 @@ def _windows(pairs: Pairs, net: Net) -> Iterator[Faces]:
 
 
 def _varied(faces: Faces, net: Net, random: np.random.Generator) -> Tensor:
-    """Randomly mirrored, warped and relit."""
+    """Randomly mirrored, warped and relit, both as a whole and locally."""
     count = len(faces)
+
+    def smooth(spread: float, *shape: int) -> Tensor:
+        coarse = _tensor(random.normal(0, spread, (count, *shape)))
+        return functional.interpolate(coarse, faces.shape[1:], mode="bicubic")
+
     warps = np.eye(2, 3) + random.normal(0, net.jitter, (count, 2, 3))
     warps[:, 0] *= random.choice([-1, 1], (count, 1))
     images = torch.from_numpy(faces).float()[:, None]
     grid = functional.affine_grid(_tensor(warps), list(images.shape), align_corners=False)
+    grid += smooth(net.jitter, 2, 7, 6).permute(0, 2, 3, 1)
     images = functional.grid_sample(images, grid, "bicubic", "reflection", align_corners=False)
     gamma = _tensor(np.exp(random.normal(0, _GAMMA, (count, 1, 1))))
     gain = _tensor(random.normal(1, _GAIN, (count, 1, 1)))
+    gain = gain * smooth(_SHADING, 1, 4, 3)[:, 0].exp()
     return (128 * gain * (images[:, 0].clamp(min=0) / 128) ** gamma).clamp(0, 255)
 
 
