@@ -29,7 +29,7 @@ class Net(Method):
     streams = True
     largest_chunk = 1024
 
-    steps: int = parameter(2000, "training steps: the budget", 1, 1e8)
+    steps: int = parameter(1200, "training steps: the budget", 1, 1e8)
     channels: int = parameter(48, "feature maps", 4, 256)
     blocks: int = parameter(8, "residual blocks", 1, 64)
     batch: int = parameter(16, "faces per step; each 8 can use a core", 1, 1024)
