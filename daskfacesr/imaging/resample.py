@@ -87,18 +87,25 @@ class Separable:
 
 
 class BlockMean(Separable):
-    """The `box` filter, which every bulk run applies to every result: 8-bit rows just add up."""
+    """The `box` filter, which every bulk run applies to every result: 8-bit pixels just add up."""
 
-    def _down(self, stack: Array) -> Array:
-        if stack.dtype != np.uint8:
-            return super()._down(stack)
-        blocks = stack.astype(np.uint16).reshape(len(stack), self.target.height, -1, stack.shape[2])
-        total = blocks[:, :, 0] + blocks[:, :, 1]
-        for row in range(2, blocks.shape[2]):
-            total += blocks[:, :, row]
-        means = total.astype(np.float32)
-        means *= 1 / blocks.shape[2]
-        return means
+    def __call__(self, images: Array) -> Array:
+        if images.dtype != np.uint8:
+            return super().__call__(images)
+        width = images.shape[-1]
+        scale = width // self.target.width
+        rows = _sum_of_parts(images.astype(np.uint16).reshape(-1, scale, width))
+        blocks = _sum_of_parts(rows.reshape(-1, scale)).astype(np.float32)
+        blocks /= scale**2
+        return blocks.reshape(*images.shape[:-2], *self.target)
+
+
+def _sum_of_parts(parts: Array) -> Array:
+    """`parts.sum(axis=1)`, which is several times slower over so short an axis."""
+    total = parts[:, 0] + parts[:, 1]
+    for index in range(2, parts.shape[1]):
+        total += parts[:, index]
+    return total
 
 
 def _bands(matrix: Array, height: int) -> list[tuple[slice, slice, Array]]:
