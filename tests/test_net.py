@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -70,13 +72,27 @@ except daskfacesr.Refused as refusal:
     assert "net extra" in output
 
 
-def test_the_seed_decides_the_model_and_the_core_count_does_not(bank):
+def test_the_seed_decides_the_model_and_the_core_count_does_not(bank, monkeypatch):
     def body(seed, cores):
-        torch.set_num_threads(cores)
+        monkeypatch.setattr(os, "cpu_count", lambda: cores)
         return TINY_NET.fit(Pairs(bank, Degradation("mixed", 4, seed)))["body"]
 
     assert (body(0, 1) == body(0, 2)).all()
     assert (body(1, 2) != body(0, 2)).any()
+
+
+def test_a_fit_uses_two_cores_although_dask_has_limited_pytorch_to_one(bank, monkeypatch):
+    both_running, forward = threading.Barrier(2, timeout=30), net_training.forward
+
+    def side_by_side(*arguments, **options):
+        both_running.wait()
+        return forward(*arguments, **options)
+
+    torch.set_num_threads(1)
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(net_training, "forward", side_by_side)
+    TINY_NET.fit(Pairs(bank, Degradation("box", 4)))
+    assert not both_running.broken
 
 
 def test_a_large_bank_is_read_a_window_at_a_time(bank, monkeypatch):

@@ -1,5 +1,6 @@
 """Fitting `net`. The only module that imports PyTorch."""
 
+import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -103,7 +104,8 @@ def train(net: Net, pairs: Pairs) -> Arrays:
 def _one_core_each(shards: int) -> Iterator[ThreadPoolExecutor]:
     """Whole shards side by side scale better than split convolutions, and make the model
     the same for any number of cores."""
-    cores = torch.get_num_threads()
+    # Not PyTorch's own count: starting a local Dask cluster sets OMP_NUM_THREADS=1 in its driver.
+    cores, threads = os.cpu_count() or 1, torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         with ThreadPoolExecutor(
@@ -111,7 +113,7 @@ def _one_core_each(shards: int) -> Iterator[ThreadPoolExecutor]:
         ) as pool:
             yield pool
     finally:
-        torch.set_num_threads(cores)
+        torch.set_num_threads(threads)
 
 
 def _windows(pairs: Pairs, net: Net) -> Iterator[Faces]:
