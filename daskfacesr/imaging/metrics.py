@@ -49,7 +49,7 @@ def ssim(faces: Faces, truth: Faces) -> Array:
         above /= (means[0] + means[1]) * (spreads[0] + spreads[1])
         return above.mean(axis=(1, 2))
 
-    return in_batches(score, CACHED_PIXELS // (8 * size.pixels), faces, truth)
+    return in_batches(score, CACHED_PIXELS // (4 * size.pixels), faces, truth)
 
 
 def consistency(restored: Faces, small: Faces, reduce: Separable) -> Array:

@@ -9,7 +9,7 @@ from daskfacesr.imaging.types import Array, Faces, Size
 
 NEAR = 0.2
 """How far a side may be from the wanted length, as a share of it, and still be fitted."""
-_ROW_BAND, _COLUMN_BAND = 8, 32
+_ROW_BAND, _COLUMN_BAND = 8, 24
 
 
 def to_uint8(values: Array) -> Faces:
