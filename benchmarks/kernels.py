@@ -10,6 +10,7 @@ from benchmarks.material import LARGE, orl, probes
 from benchmarks.timing import against, describe_machine, rates, show
 from daskfacesr.imaging.metrics import ssim
 from daskfacesr.imaging.resample import to_uint8
+from daskfacesr.methods.net import member
 from daskfacesr.methods.net_training import forward
 from tests.oracle import LiteralResidue, literal_lcr
 
@@ -24,7 +25,7 @@ def main() -> None:
     net = daskfacesr.fit(bank, method="net", degradation="box", parameters={"steps": 20})
     oracle = LiteralResidue(small_bank, bank, reduce.rows, reduce.columns)
     images = [Image.fromarray(face) for face in faces]
-    weights = {name: torch.from_numpy(values) for name, values in net.arrays.items()}
+    weights = {name: torch.from_numpy(values) for name, values in member(net.arrays, 0).items()}
     restored = residue(degrade(truth))
     torch.set_num_threads(1)
 

@@ -15,7 +15,7 @@ from daskfacesr.imaging.metrics import consistency, psnr
 from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods import net_training, winograd
-from daskfacesr.methods.net import Net
+from daskfacesr.methods.net import Net, member
 from daskfacesr.methods.pairs import Pairs
 from tests.samples import farthest
 
@@ -48,12 +48,18 @@ def test_a_short_fit_beats_residue_and_keeps_to_its_input(trained, model, small,
     assert consistency(restored, small, Degradation("box", 4).operator(Size(56, 44))).max() < 0.3
 
 
-@pytest.mark.parametrize("degradation", ["box", "mixed"])
-def test_numpy_is_within_a_grey_level_of_pytorch(bank, small, degradation):
-    fitted = daskfacesr.fit(bank, method="net", parameters={"steps": 15}, degradation=degradation)
-    weights = {name: torch.from_numpy(values) for name, values in fitted.arrays.items()}
-    expected = net_training.forward(weights, torch.from_numpy(small).float()).numpy()
-    assert farthest(fitted(small), to_uint8(expected)) <= 1
+@pytest.mark.parametrize(("degradation", "members"), [("box", 1), ("mixed", 1), ("box", 2)])
+def test_numpy_is_within_a_grey_level_of_pytorch(bank, small, degradation, members):
+    parameters = {"steps": 15, "members": members}
+    fitted = daskfacesr.fit(bank, method="net", parameters=parameters, degradation=degradation)
+
+    def pytorch(index):
+        weights = {name: torch.from_numpy(v) for name, v in member(fitted.arrays, index).items()}
+        return net_training.forward(weights, torch.from_numpy(small).float()).numpy()
+
+    outputs = [pytorch(index) for index in range(members)]
+    assert farthest(fitted(small), to_uint8(np.mean(outputs, axis=0))) <= 1
+    assert all(np.abs(other - outputs[0]).max() > 4 for other in outputs[1:])
 
 
 def test_without_pytorch_a_model_applies_and_a_fit_says_what_to_install(trained):

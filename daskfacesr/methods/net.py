@@ -18,6 +18,8 @@ from daskfacesr.methods.pairs import Pairs
 from daskfacesr.methods.winograd import Tiles, prepare
 
 INPUT_CENTRE, INPUT_SPREAD, OUTPUT_SPREAD = 100, 50, 20
+LEARNED = ("head", "position", "body", "body_bias", "mirror", "tail", "tail_bias")
+"""The arrays whose first axis is the member."""
 _CACHED_VALUES = 150_000
 
 
@@ -30,13 +32,14 @@ class Net(Method):
     largest_chunk = 1024
 
     steps: int = parameter(1200, "training steps: the budget", 1, 1e8)
+    members: int = parameter(1, "networks trained for `steps` each, and averaged", 1, 16)
     channels: int = parameter(48, "feature maps", 4, 256)
     blocks: int = parameter(8, "residual blocks", 1, 64)
     batch: int = parameter(16, "faces per step; each 8 can use a core", 1, 1024)
     rate: float = parameter(0.025, "peak learning rate", 1e-6, 0.2)
     decay: float = parameter(0.15, "weight decay", 0, 4)
     jitter: float = parameter(0.02, "sd of the random warps of bank faces", 0, 0.2)
-    dropout: float = parameter(0.0, "share of feature maps dropped; helps long budgets", 0, 0.9)
+    dropout: float = parameter(0.0, "share of feature maps dropped; can help a small bank", 0, 0.9)
 
     def require_fit(self) -> None:
         if find_spec("torch") is None:
@@ -59,13 +62,16 @@ class Net(Method):
         if "reduce_rows" in arrays:
             reduce = Separable(arrays["reduce_rows"], arrays["reduce_columns"])
         step = max(1, _CACHED_VALUES // (small.pixels * self.channels))
-        network = _Network(arrays, small, step)
+        networks = [_Network(member(arrays, index), small, step) for index in range(self.members)]
         out = np.empty((len(faces), *enlarge.target), np.uint8)
         batch = np.zeros((step, *small), np.float32)
         for rows in spans(len(faces), step):
             count = rows.stop - rows.start
             batch[:count] = faces[rows]
-            detail = network(batch)
+            detail = networks[0](batch)
+            for network in networks[1:]:
+                detail += network(batch)
+            detail /= self.members
             # Enlarging what the detail leaves unexplained makes the output reduce to the input.
             detail += enlarge(batch - reduce(detail) if reduce else batch)
             out[rows] = to_uint8(detail[:count])
@@ -74,6 +80,11 @@ class Net(Method):
     def memory(self, count: int, large: Size, scale: int) -> int:
         activations = self.batch * self.channels * (self.blocks + 2) * large.pixels // scale**2
         return (1 << 30) + 16 * activations
+
+
+def member(arrays: Arrays, index: int) -> Arrays:
+    """The arrays of one of the averaged networks."""
+    return {name: values[index] if name in LEARNED else values for name, values in arrays.items()}
 
 
 class _Network:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -18,7 +19,7 @@ from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import bicubic_matrix, to_uint8
 from daskfacesr.imaging.types import Array, Faces
 from daskfacesr.methods.method import Arrays
-from daskfacesr.methods.net import INPUT_CENTRE, INPUT_SPREAD, OUTPUT_SPREAD, Net
+from daskfacesr.methods.net import INPUT_CENTRE, INPUT_SPREAD, LEARNED, OUTPUT_SPREAD, Net
 from daskfacesr.methods.pairs import Pairs
 
 Weights = dict[str, Tensor]
@@ -59,6 +60,18 @@ def forward(
 
 
 def train(net: Net, pairs: Pairs) -> Arrays:
+    def trained(index: int) -> Arrays:
+        def progress(done: int, total: int) -> None:
+            pairs.progress(index * total + done, net.members * total)
+
+        reseeded = replace(pairs.degradation, seed=(pairs.degradation.seed + index) % 2**32)
+        return _train_member(net, replace(pairs, degradation=reseeded, progress=progress))
+
+    members = [trained(index) for index in range(net.members)]
+    return members[0] | {name: np.stack([each[name] for each in members]) for name in LEARNED}
+
+
+def _train_member(net: Net, pairs: Pairs) -> Arrays:
     seed = pairs.degradation.seed
     learned = _initial_weights(net, pairs, np.random.default_rng(seed))
     weights = learned | _fixed_weights(pairs)
