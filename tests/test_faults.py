@@ -111,6 +111,34 @@ def test_ctrl_c_ends_cleanly_and_a_rerun_resumes(job):
     job.assert_right()
 
 
+@pytest.mark.parametrize("job", ["hallucinate"], indirect=True)
+def test_a_batch_systems_sigterm_ends_cleanly_too(job):
+    driver = job.start_and_hold()
+    driver.terminate()
+    driver.ends_with(1, "Interrupted")
+    job.release()
+    job.start().ends_with(0, "already done")
+    job.assert_right()
+
+
+@pytest.mark.parametrize("job", ["hallucinate"], indirect=True)
+def test_a_killed_leave_one_out_keeps_the_folds_it_had_fitted(job, bank_path, client, tmp_path):
+    whole = tmp_path / "whole"
+    daskfacesr.hallucinate(bank_path, whole, leave_one_out=True, folds=6, client=client)
+    job.source, job.options = bank_path, ["--leave-one-out", "--folds", 6]
+    (job.control / "hold").touch()
+    driver = job.start()
+    wait_for(lambda: list(job.control.glob("fitted-*")))
+    driver.signal_group()
+    driver.wait()
+    job.assert_unfinished()
+    job.release()
+    job.start().ends_with(0)
+    folds = [int(file.name.split("-")[1]) for file in job.control.glob("fitted-*")]
+    assert sorted(folds) == list(range(6))
+    assert contents(job.output)["images"] == contents(whole)["images"]
+
+
 def test_a_job_outlives_one_worker_then_all_and_a_second_start_is_refused(job, processes):
     _, workers = processes.cluster()
     driver = job.start_and_hold()
