@@ -35,14 +35,17 @@ def draw_chart(points: Mapping[str, tuple[float, float]]) -> str:
     parts.append(text(-(_TOP + _BOTTOM) / 2, 20, "PSNR, dB", f'{middle} transform="rotate(-90)"'))
     for name, (speed, score) in points.items():
         color = "#d55e00" if name in _RECOMMENDED else "#0072b2"
-        # A label goes on the left where its own on the right would run into a neighbour.
-        crowded = any(
-            0 < x(other) - x(speed) < 20 + 7 * len(name) and abs(y(level) - y(score)) < 13
+        near = [
+            x(other) - x(speed)
             for other, level in points.values()
+            if abs(x(other) - x(speed)) < 20 + 7 * len(name) and abs(y(level) - y(score)) < 13
+        ]
+        # A label goes on the right, else on the left, else above: wherever no neighbour is.
+        across, down, anchor = (
+            (8, 4, "") if max(near) <= 0 else (-8, 4, end) if min(near) >= 0 else (0, -9, middle)
         )
         parts.append(f'<circle cx="{x(speed)}" cy="{y(score)}" r="4.5" fill="{color}"/>')
-        style = f'fill="{color}" {end if crowded else ""}'
-        parts.append(text(x(speed) + (-8 if crowded else 8), y(score) + 4, name, style))
+        parts.append(text(x(speed) + across, y(score) + down, name, f'fill="{color}" {anchor}'))
     style = 'viewBox="0 0 720 400" width="720" font-family="sans-serif" font-size="13"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {style}>'
     return "\n".join([head, *parts, "</svg>\n"])
