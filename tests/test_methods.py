@@ -12,6 +12,7 @@ from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.metrics import psnr
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods import svd
+from daskfacesr.methods.pairs import Pairs
 from daskfacesr.methods.sparse import Sparse
 from tests import oracle
 from tests.samples import farthest
@@ -148,3 +149,24 @@ def test_non_faces_are_less_like_the_bank_than_nearly_all_faces(model, small):
     assert model.unlikeness(noise).min() > real.max()
     assert np.median(model.unlikeness(small[:, ::-1])) > np.quantile(real, 0.9)
     assert model.unlikeness(small // 2 + 40) == pytest.approx(real, rel=0.02)
+
+
+@pytest.mark.parametrize("degradation", ["box", "mixed"])
+def test_a_bank_of_eight_faces_is_enough_to_beat_bicubic(bank, unseen, degradation):
+    few, small = bank[::25], Degradation(degradation, 4)(unseen)
+    pooled, alone, plain = (
+        psnr(restore(few, small, method, degradation, **parameters), unseen).mean()
+        for method, parameters in (("residue", {}), ("residue", {"pool": 0}), ("bicubic", {}))
+    )
+    assert pooled > plain
+    assert pooled > alone + 0.2
+
+
+def test_shifted_copies_keep_the_mean_face_sharp():
+    faces = np.random.default_rng(0).integers(40, 60, (300, 24, 24), np.uint8)
+    faces[:, 12] += 100
+    copies = Pairs(faces, Degradation("box", 4)).augmented(3000).large.reshape(10, *faces.shape)
+    assert (copies[0] == faces).all()
+    assert (copies[1] == faces[:, :, ::-1]).all()
+    assert (copies[2] != faces).mean() > 0.8
+    assert copies[:, :, 12].mean() - copies[:, :, 11].mean() > 90

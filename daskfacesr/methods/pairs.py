@@ -12,6 +12,8 @@ from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.types import Array, Faces, Size
 
 LARGEST_SHIFT = 3
+_HALF_TRUSTED_MEAN = 30
+"""The bank size at which half of the mean face is held still."""
 
 
 class FaceRows(Protocol):
@@ -66,7 +68,11 @@ class Pairs:
         return replace(self, faces=self.faces[rows])
 
     def augmented(self, rows: int) -> "Pairs":
-        """The bank followed by whole copies of it, mirrored and shifted, up to about `rows`."""
+        """The bank followed by whole copies of it, mirrored and shifted, up to about `rows`.
+
+        Shifting whole faces would blur the mean face that is learned from them, so it is held
+        still. The mean of a few faces is mostly those people, and less of it is held.
+        """
         reach = range(-LARGEST_SHIFT, LARGEST_SHIFT + 1)
         shifts = [shift for shift in product(reach, reach) if any(shift)]
         random = np.random.default_rng(self.degradation.seed)
@@ -74,12 +80,15 @@ class Pairs:
         if copies <= 1:
             return self
         height, width = self.large_size
-        padded = np.pad(self.large, ((0, 0), (LARGEST_SHIFT,) * 2, (LARGEST_SHIFT,) * 2), "edge")
+        mean = self.large.mean(axis=0) * len(self) / (len(self) + _HALF_TRUSTED_MEAN)
+        still = ((mean + mean[:, ::-1]) / 2).round().astype(np.int16)
         faces = np.empty((copies, *self.large.shape), np.uint8)
-        for row, face in enumerate(padded):
+        for row, face in enumerate(self.large):
+            moving = np.pad(face - still, LARGEST_SHIFT, "edge")
             moves = [(0, 0), *(shifts[index] for index in random.permutation(len(shifts)))]
             for copy in range(copies):
                 top, left = (LARGEST_SHIFT + move for move in moves[copy // 2])
-                source = face[:, ::-1] if copy % 2 else face
-                faces[copy, row] = source[top : top + height, left : left + width]
+                source = moving[:, ::-1] if copy % 2 else moving
+                shifted = source[top : top + height, left : left + width]
+                faces[copy, row] = (still + shifted).clip(0, 255)
         return replace(self, faces=faces.reshape(-1, height, width))

@@ -15,6 +15,7 @@ from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.linear import combine, flat, principal_components
 from daskfacesr.methods.method import Arrays, Method, parameter
 from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.patch_ridge import PatchRidge
 from daskfacesr.methods.tiles import TileMap, apply_tiles
 
 
@@ -26,14 +27,16 @@ class Residue(Method):
     tuned: ClassVar[bool] = True
     """Regularisers count per bank row, and overlaps are Hann-weighted."""
 
-    a: float = parameter(3e4, "regulariser of the global step, per bank row", 1e-6, 1e15)
+    a: float = parameter(3e5, "regulariser of the global step, per bank row", 1e-6, 1e15)
     b: float = parameter(0.3, "regulariser of the patch step, per bank row", 1e-6, 1e15)
     rank: int = parameter(8, "components kept in the global step; 0 keeps all", 0, 1e5)
     rings: int = parameter(2, "rings of small pixels around a patch used as context", 0, 4)
     rows: int = parameter(3000, "rows to reach with mirrored and shifted copies", 0, 1e6)
+    pool: float = parameter(10.0, "bank faces' worth of weight on other positions", 0, 1e6)
     steps: int = parameter(2, "1 stops after the global step", 1, 2)
 
     def fit(self, pairs: Pairs) -> Arrays:
+        pooling = self.pool / len(pairs)
         pairs = pairs.augmented(self.rows)
         count = len(pairs)
         per = count if self.tuned else 1
@@ -54,17 +57,21 @@ class Residue(Method):
             # Leave-one-out residuals of a ridge need no refits (eq. 11 and 12).
             inflation = 1 / np.maximum(1 - np.vecdot(design, solver.T), 1e-9)
             low = _low_residues(pairs, design @ flat(reduced), inflation)
-            grid = PatchGrid(pairs.small_size, pairs.scale, hann=self.tuned)
-            scores = design.astype(np.float32)
-            for patch, share in grid.shares():
+            scores, factors = design.astype(np.float32), inflation.astype(np.float32)[:, None]
+
+            def high(patch: Window) -> Array:
                 window = enlarged(patch, pairs.scale)
-                high = rows_of(pairs.large, window) - scores @ rows_of(basis, window)
-                high *= inflation.astype(np.float32)[:, None]
-                context = _widened(patch, self.rings, pairs.small_size)
-                slope, intercept = _ridge(rows_of(low, context), high, self.b * per)
-                shape = low[0][context].shape + share.shape
-                tiles.add(patch, context, slope.reshape(shape) * share)
-                tiles.offset[window] += intercept.reshape(share.shape) * share
+                residues: Array = rows_of(pairs.large, window) - scores @ rows_of(basis, window)
+                residues *= factors
+                return residues
+
+            ridge = PatchRidge(low, high, self.rings, self.b * per, pooling)
+            for patch, share in PatchGrid(pairs.small_size, pairs.scale, hann=self.tuned).shares():
+                context, (slope, intercept) = ridge.context(patch), ridge.solve(patch)
+                tiles.add(
+                    patch, context, slope.reshape(low[0][context].shape + share.shape) * share
+                )
+                tiles.offset[enlarged(patch, pairs.scale)] += intercept.reshape(share.shape) * share
         return tiles.fold(basis, reduced_offset) | {
             "mean": parts.mean.astype(np.float32),
             "axes": parts.axes.astype(np.float32),
@@ -86,21 +93,3 @@ def _low_residues(pairs: Pairs, fitted: Array, inflation: Array) -> Array:
     exact = flat(in_batches(reduce, CACHED_PIXELS // pairs.large_size.pixels, pairs.large))
     estimate = exact - (exact - fitted) * inflation[:, None]
     return pairs.small - estimate.reshape(pairs.small.shape)
-
-
-def _widened(patch: Window, rings: int, size: Size) -> Window:
-    rows, columns = (
-        slice(max(0, side.start - rings), min(length, side.stop + rings))
-        for side, length in zip(patch, size, strict=True)
-    )
-    return rows, columns
-
-
-def _ridge(inputs: Array, targets: Array, penalty: float) -> tuple[Array, Array]:
-    """Slope and intercept of the regression that eq. 14 and 15 amount to."""
-    mean = inputs.mean(axis=0)
-    centred = inputs - mean
-    inverse = np.linalg.inv(centred.T @ centred + penalty * np.eye(len(mean)))
-    # Whitening first, in float64, lets the large product run in float32.
-    slope = (centred @ inverse).astype(np.float32).T @ targets
-    return slope, targets.mean(axis=0) - mean @ slope
