@@ -22,7 +22,7 @@ def main() -> None:
     residue, lcr = (
         daskfacesr.fit(bank, method=name, degradation="box") for name in ("residue", "lcr")
     )
-    net = daskfacesr.fit(bank, method="net", degradation="box", parameters={"steps": 20})
+    net = daskfacesr.fit(bank, method="net", parameters={"steps": 20})
     oracle = LiteralResidue(small_bank, bank, reduce.rows, reduce.columns)
     images = [Image.fromarray(face) for face in faces]
     weights = {name: torch.from_numpy(values) for name, values in member(net.arrays, 0).items()}

@@ -40,6 +40,7 @@ def test_winograd_is_a_convolution_at_any_size(height, width):
     source.convolve(winograd.prepare(kernel, size), bias, target)
     expected = torch.conv2d(*map(torch.from_numpy, (maps, kernel, bias)), padding=1).numpy()
     assert np.abs(target.get().transpose(2, 3, 0, 1) - expected).max() < 1e-3
+    assert np.abs(target.mean() - expected.mean(axis=(2, 3))).max() < 1e-3
 
 
 def test_a_short_fit_beats_residue_and_keeps_to_its_input(trained, model, small, unseen):
@@ -48,7 +49,7 @@ def test_a_short_fit_beats_residue_and_keeps_to_its_input(trained, model, small,
     assert consistency(restored, small, Degradation("box", 4).operator(Size(56, 44))).max() < 0.3
 
 
-@pytest.mark.parametrize(("degradation", "members"), [("box", 1), ("mixed", 1), ("box", 2)])
+@pytest.mark.parametrize(("degradation", "members"), [("box", 1), ("mixed", 1), ("mixed", 2)])
 def test_numpy_is_within_a_grey_level_of_pytorch(bank, small, degradation, members):
     parameters = {"steps": 15, "members": members}
     fitted = daskfacesr.fit(bank, method="net", parameters=parameters, degradation=degradation)
@@ -60,6 +61,15 @@ def test_numpy_is_within_a_grey_level_of_pytorch(bank, small, degradation, membe
     outputs = [pytorch(index) for index in range(members)]
     assert farthest(fitted(small), to_uint8(np.mean(outputs, axis=0))) <= 1
     assert all(np.abs(other - outputs[0]).max() > 4 for other in outputs[1:])
+
+
+def test_gates_are_learned_only_where_the_degradation_varies(bank, small):
+    known, mixed = (TINY_NET.fit(Pairs(bank, Degradation(name, 4))) for name in ("box", "mixed"))
+    assert "gate" not in known
+    gate = mixed.pop("gate")
+    ungated = TINY_NET.apply(mixed, small)
+    assert (TINY_NET.apply(mixed | {"gate": 0 * gate}, small) == ungated).all()
+    assert (TINY_NET.apply(mixed | {"gate": gate}, small) != ungated).any()
 
 
 def test_without_pytorch_a_model_applies_and_a_fit_says_what_to_install(trained):

@@ -18,7 +18,7 @@ from daskfacesr.methods.pairs import Pairs
 from daskfacesr.methods.winograd import Tiles, prepare
 
 INPUT_CENTRE, INPUT_SPREAD, OUTPUT_SPREAD = 100, 50, 20
-LEARNED = ("head", "position", "body", "body_bias", "mirror", "tail", "tail_bias")
+LEARNED = ("head", "position", "body", "body_bias", "gate", "mirror", "tail", "tail_bias")
 """The arrays whose first axis is the member."""
 _CACHED_VALUES = 150_000
 
@@ -97,6 +97,7 @@ class _Network:
         self.mirror = arrays["mirror"][:, :, 0, 0].T.copy()
         self.kernels = [prepare(kernel, size) for kernel in arrays["body"]]
         self.biases = arrays["body_bias"]
+        self.gates = arrays.get("gate")
         self.tail = prepare(arrays["tail"] * OUTPUT_SPREAD, size)
         self.tail_bias = arrays["tail_bias"] * OUTPUT_SPREAD
         self.stream, self.branch = Tiles(size, faces, channels), Tiles(size, faces, channels)
@@ -120,6 +121,8 @@ class _Network:
                 stream.put(maps + mixed[:, ::-1])
             stream.convolve(self.kernels[2 * block], self.biases[2 * block], branch)
             np.maximum(branch.values, self.zeros, out=branch.values)  # a scalar 0 is far slower
+            if self.gates is not None:
+                branch.scale(1 + np.tanh(branch.mean() @ self.gates[block].T))
             branch.convolve(self.kernels[2 * block + 1], self.biases[2 * block + 1], branch)
             stream.values += branch.values
 

@@ -48,6 +48,10 @@ def forward(
                 maps = maps + functional.conv2d(maps.flip(-1), weights["mirror"])
             first, second = 2 * block, 2 * block + 1
             branch = functional.conv2d(maps, kernels[first], biases[first], padding=1).relu_()
+            if "gate" in weights:
+                # Tells each place how noisy or soft the whole face is.
+                gains = functional.linear(branch.mean((2, 3)), weights["gate"][block])
+                branch = branch * (1 + gains.tanh())[:, :, None, None]
             if kept is not None:
                 branch = branch * kept[block].to(branch.dtype)
             maps = maps + functional.conv2d(branch, kernels[second], biases[second], padding=1)
@@ -68,7 +72,10 @@ def train(net: Net, pairs: Pairs) -> Arrays:
         return _train_member(net, replace(pairs, degradation=reseeded, progress=progress))
 
     members = [trained(index) for index in range(net.members)]
-    return members[0] | {name: np.stack([each[name] for each in members]) for name in LEARNED}
+    return {
+        name: np.stack([each[name] for each in members]) if name in LEARNED else values
+        for name, values in members[0].items()
+    }
 
 
 def _train_member(net: Net, pairs: Pairs) -> Arrays:
@@ -190,6 +197,8 @@ def _initial_weights(net: Net, pairs: Pairs, random: np.random.Generator) -> Wei
         "tail": np.zeros((outputs, channels, 3, 3)),
         "tail_bias": np.zeros(outputs),
     }
+    if pairs.degradation.is_noisy:
+        arrays["gate"] = np.zeros((net.blocks, channels, channels))
     return {name: _tensor(values).requires_grad_() for name, values in arrays.items()}
 
 

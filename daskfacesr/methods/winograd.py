@@ -71,6 +71,18 @@ class Tiles:
         whole = whole.reshape(tile_rows * rows, tile_columns * columns, *rest)
         return whole[: self.size.height, : self.size.width]
 
+    def mean(self) -> Array:
+        """Over the face, as (face, channel)."""
+        self._clear_overhang()
+        rows, columns = self.values.shape[:2]
+        # Summing whole tile positions first keeps the inner loops long.
+        sums = self.values.reshape(rows, columns, -1).sum(axis=(0, 1))
+        return sums.reshape(-1, *self.values.shape[4:]).sum(axis=0) / self.size.pixels
+
+    def scale(self, gains: Array) -> None:
+        """By (face, channel)."""
+        self.values *= np.broadcast_to(gains, self.values.shape[2:]).copy()
+
     def convolve(self, weights: Array, bias: Array, out: "Tiles") -> None:
         """`out` may be these same tiles."""
         self._fill_borders()
@@ -89,11 +101,15 @@ class Tiles:
         pixels = out.padded.reshape(rows, columns, -1)[1:-1, 1:-1]
         np.matmul(self.across.from_points, half.reshape(rows - 2, columns, -1), out=pixels)
 
-    def _fill_borders(self) -> None:
-        """Zero what overhangs the face, and give each tile its neighbours' edge pixels."""
-        padded, down, across = self.padded, self.down, self.across
+    def _clear_overhang(self) -> None:
+        down, across = self.down, self.across
         self.values[self.size.height - (down.tiles - 1) * down.tile :, :, -1] = 0
         self.values[:, self.size.width - (across.tiles - 1) * across.tile :, :, -1] = 0
+
+    def _fill_borders(self) -> None:
+        """Give each tile its neighbours' edge pixels, and zeros beyond the face."""
+        self._clear_overhang()
+        padded = self.padded
         padded[0, 1:-1, 1:] = padded[-2, 1:-1, :-1]
         padded[-1, 1:-1, :-1] = padded[1, 1:-1, 1:]
         padded[:, 0, :, 1:] = padded[:, -2, :, :-1]
