@@ -13,6 +13,7 @@ from daskfacesr.imaging.metrics import psnr
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods import svd
 from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.residue import Residue
 from daskfacesr.methods.sparse import Sparse
 from tests import oracle
 from tests.samples import farthest
@@ -152,14 +153,16 @@ def test_non_faces_are_less_like_the_bank_than_nearly_all_faces(model, small):
 
 
 @pytest.mark.parametrize("degradation", ["box", "mixed"])
-def test_a_bank_of_eight_faces_is_enough_to_beat_bicubic(bank, unseen, degradation):
+def test_a_bank_of_eight_faces_is_enough_to_beat_bicubic(bank, unseen, degradation, monkeypatch):
     few, small = bank[::25], Degradation(degradation, 4)(unseen)
-    pooled, alone, plain = (
-        psnr(restore(few, small, method, degradation, **parameters), unseen).mean()
-        for method, parameters in (("residue", {}), ("residue", {"pool": 0}), ("bicubic", {}))
-    )
-    assert pooled > plain
-    assert pooled > alone + 0.2
+
+    def score(method):
+        return psnr(restore(few, small, method, degradation), unseen).mean()
+
+    pooled = score("residue")
+    assert pooled > score("bicubic")
+    monkeypatch.setattr(Residue, "borrowed_faces", 0)
+    assert pooled > score("residue") + 0.2
 
 
 def test_shifted_copies_keep_the_mean_face_sharp():

@@ -26,17 +26,18 @@ class Residue(Method):
     name = "residue"
     tuned: ClassVar[bool] = True
     """Regularisers count per bank row, and overlaps are Hann-weighted."""
+    borrowed_faces: ClassVar[int] = 10
+    """How many bank faces' worth of examples each position takes from the other positions."""
 
     a: float = parameter(3e5, "regulariser of the global step, per bank row", 1e-6, 1e15)
     b: float = parameter(0.3, "regulariser of the patch step, per bank row", 1e-6, 1e15)
     rank: int = parameter(8, "components kept in the global step; 0 keeps all", 0, 1e5)
     rings: int = parameter(2, "rings of small pixels around a patch used as context", 0, 4)
     rows: int = parameter(3000, "rows to reach with mirrored and shifted copies", 0, 1e6)
-    pool: float = parameter(10.0, "bank faces' worth of weight on other positions", 0, 1e6)
     steps: int = parameter(2, "1 stops after the global step", 1, 2)
 
     def fit(self, pairs: Pairs) -> Arrays:
-        pooling = self.pool / len(pairs)
+        pooling = self.borrowed_faces / len(pairs)
         pairs = pairs.augmented(self.rows)
         count = len(pairs)
         per = count if self.tuned else 1

@@ -12,10 +12,10 @@ class ResiduePaper(Residue):
 
     name = "residue-paper"
     tuned = False
+    borrowed_faces = 0
 
     a: float = parameter(1e6, "regulariser of the global step", 1e-6, 1e15)
     b: float = parameter(100.0, "regulariser of the patch step", 1e-6, 1e15)
     rank: int = parameter(0, "components kept in the global step; 0 keeps all", 0, 1e5)
     rings: int = parameter(0, "rings of small pixels around a patch used as context", 0, 4)
     rows: int = parameter(0, "rows to reach with mirrored and shifted copies", 0, 1e6)
-    pool: float = parameter(0.0, "bank faces' worth of weight on other positions", 0, 1e6)
