@@ -19,7 +19,7 @@ from daskfacesr.methods.net import Net, member
 from daskfacesr.methods.pairs import Pairs
 from tests.samples import farthest
 
-SMALL_NET = {"steps": 250, "channels": 16, "blocks": 2}
+SMALL_NET = {"steps": 500, "channels": 16, "blocks": 2}
 TINY_NET = Net(steps=6, channels=8, blocks=1)
 
 
