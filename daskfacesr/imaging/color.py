@@ -12,10 +12,12 @@ from daskfacesr.imaging.types import Array, Faces, Size
 # Pillow's BT.601 weights. Sums stay under 2**24, so float32 reproduces its `L` exactly.
 _BT601 = np.array([19595, 38470, 7471], np.float32) / 65536
 _BT601_BY_GROUP = np.kron(np.eye(8, dtype=np.float32), _BT601[:, None])
-_OFFSETS = np.eye(3, dtype=np.float32) - _BT601
-"""Each channel less the luminance: linear in Cb and Cr, and zero for grey."""
+_OFFSETS = (np.eye(3, dtype=np.float32) - _BT601)[::2]
+"""Red and blue, less the luminance: Cr and Cb but for a factor, and zero for grey."""
 _LIFT = 512
 """Keeps an offset above zero, where a cast rounds down."""
+_GREEN_FOR_RED, _GREEN_FOR_BLUE = (-128 * _BT601[::2] / _BT601[1]).round().astype(np.int16)
+"""In 128ths: the offsets of green that leave the luminance as it is."""
 
 
 def luminance(faces: Faces) -> Faces:
@@ -41,14 +43,21 @@ def with_chroma(restored: Faces, small: Faces) -> Faces:
         return restored
     enlarge = covering(Size.of(small), Size.of(restored))
     out = np.empty((*restored.shape, 3), np.uint8)
-    for rows in spans(len(small), CACHED_PIXELS // enlarge.target.pixels):
-        pixels = small[rows].astype(np.float32).reshape(-1, Size.of(small).pixels, 3)
-        offsets = _OFFSETS @ pixels.mT + (_LIFT + 0.5)
-        planes = enlarge(offsets.reshape(-1, 3, *Size.of(small))).astype(np.int16)
-        planes += np.subtract(restored[rows, None], _LIFT, dtype=np.int16)
-        red, green, blue = levels(planes).swapaxes(0, 1)
+    for rows in spans(len(small), CACHED_PIXELS // (2 * enlarge.target.pixels)):
+        pixels = small[rows].astype(np.float32).reshape(-1, 3)
+        offsets = (_OFFSETS @ pixels.T + (_LIFT + 0.5)).reshape(2, -1, *Size.of(small))
+        planes = np.empty((3, *restored[rows].shape), np.int16)
+        red, blue, green = planes
+        planes[:2] = enlarge(offsets)
+        planes[:2] -= _LIFT
+        np.multiply(red, _GREEN_FOR_RED, out=green)
+        green += blue * _GREEN_FOR_BLUE
+        green += 64
+        green >>= 7
+        planes += restored[rows].astype(np.int16)
+        levels(planes)
         # NumPy interleaves an item at a time, so two channels go as one.
-        green <<= 8
+        green *= 256
         green |= red
         out[rows, ..., :2].view("<i2")[..., 0], out[rows, ..., 2] = green, blue
     return out
