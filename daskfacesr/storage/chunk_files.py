@@ -16,6 +16,7 @@ import google_crc32c
 import numpy as np
 from numcodecs import VLenUTF8, Zstd
 
+from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.types import Array, Faces
 from daskfacesr.sources.faces import Columns, Images
 from daskfacesr.sources.location import Location
@@ -168,10 +169,20 @@ class PixelWriter:
     def finish(self) -> int:
         """Returns the checksum of the rows, without the padding of an array's last chunk."""
         crc, shape = self.crc, self._schema.shape
-        self._write(bytes(self._rows_left * (prod(shape) if shape else _LENGTH.size)))
+        self._pad(self._rows_left * (prod(shape) if shape else _LENGTH.size))
         self._write(_LENGTH.pack(self.crc))
         self._exits.close()
         return crc
+
+    def _pad(self, count: int) -> None:
+        zeros = np.zeros(min(count, 1 << 20), np.uint8)
+        for part in spans(count, len(zeros)):
+            piece = zeros[: part.stop - part.start]
+            if self._is_local:  # a hole reads as zeros, and takes no time or room
+                self.crc, self.size = _crc(piece, self.crc), self.size + piece.size
+                self._out.seek(self.size)
+            else:
+                self._write(piece)
 
     def _write(self, content: Faces | bytes) -> None:
         flat = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content.ravel()
