@@ -1,6 +1,7 @@
 """Photos to crops: a table with each photo's boxes, then a face store with a row for each box."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -15,14 +16,14 @@ from daskfacesr.imaging.boxes import HEAD, is_large
 from daskfacesr.imaging.types import Array, Faces
 from daskfacesr.limits import MOST_FACES_PER_PHOTO, WIDTH_OF_LARGE_FACE
 from daskfacesr.models.detector import Detector
-from daskfacesr.pipeline.files import FilePlan, Given, one_each
+from daskfacesr.pipeline.file_rows import FileRow, FileRows, face_rows
+from daskfacesr.pipeline.files import FilePlan, Given
 from daskfacesr.pipeline.intake import Intake, matched
 from daskfacesr.pipeline.output import Output
-from daskfacesr.pipeline.read_files import FileRow
-from daskfacesr.pipeline.readers import CROP_COLUMNS, FILE_COLUMNS, Crops, Made, OwnSize, face_rows
+from daskfacesr.pipeline.readers import CROP_COLUMNS, FILE_COLUMNS, Crops, Made, OwnSize
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.sources.faces import OK
-from daskfacesr.sources.listing import Entry, Listing
+from daskfacesr.sources.listing import Entries, Listing
 from daskfacesr.sources.location import Location, PathLike
 from daskfacesr.sources.tables import read_boxes
 from daskfacesr.storage.schema import TEXT, Schema
@@ -87,7 +88,7 @@ def find_faces(
     given: Given, listing: Listing, output: Output, finder: Finder, cluster: Cluster, prune: bool
 ) -> Table:
     """The table of photos, brought up to date."""
-    rows_of = one_each
+    rows_of: Callable[[Entries], FileRows] = FileRows
     if finder.boxes:
         rows_of = partial(_with_boxes, read_boxes(finder.boxes), finder.boxes)
     plan = FilePlan(listing, output, IngestSpec(finder=finder.identity), cluster, rows_of)
@@ -144,12 +145,12 @@ def cut_out(
     return Intake(plan, reader, schema, largest_chunk=_CROPS_A_CHUNK, row_bytes=row_bytes)
 
 
-def _with_boxes(table: dict[str, list[Array]], at: Location, entries: list[Entry]) -> list[FileRow]:
+def _with_boxes(table: dict[str, list[Array]], at: Location, entries: Entries) -> FileRows:
     pairs = zip(entries, matched(table, at, entries), strict=True)
-    return [face_rows(entry, [boxes], numbered=False)[0] for entry, boxes in pairs]
+    return FileRows.of([face_rows(entry, [boxes], numbered=False)[0] for entry, boxes in pairs])
 
 
-def _crop_rows(photos: Table, learning_scale: int | None, entries: list[Entry]) -> list[FileRow]:
+def _crop_rows(photos: Table, learning_scale: int | None, entries: Entries) -> FileRows:
     columns = photos.columns("name", "status", "boxes")
     found = zip(columns["status"].tolist(), columns["boxes"].tolist(), strict=True)
     by_name = dict(zip(columns["name"].tolist(), found, strict=True))
@@ -164,4 +165,4 @@ def _crop_rows(photos: Table, learning_scale: int | None, entries: list[Entry]) 
                 rows.append(row._replace(fault="its box has an empty cell"))
             elif not learning_scale or is_large(row.cut, learning_scale):
                 rows.append(row)
-    return rows
+    return FileRows.of(rows)

@@ -1,12 +1,10 @@
 """Keeping a table in step with a source's files, which come, change and go between runs."""
 
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,16 +17,18 @@ from daskfacesr.collector import uncollected
 from daskfacesr.console import log
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.imaging.batches import evenly
+from daskfacesr.imaging.types import Array
 from daskfacesr.limits import DRIVER_BYTES_A_FILE
+from daskfacesr.pipeline.file_rows import FileRows
 from daskfacesr.pipeline.fill import Chunk, fill
 from daskfacesr.pipeline.output import Output, Overwrite
-from daskfacesr.pipeline.read_files import FileRow, Reader, ReadFiles
+from daskfacesr.pipeline.read_files import Placed, Reader, ReadFiles
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.pipeline.survey import Findings, survey
 from daskfacesr.sources.faces import OK
 from daskfacesr.sources.image_files import has_image_suffix
-from daskfacesr.sources.listing import Entry, Listing, list_files
+from daskfacesr.sources.listing import Entries, Entry, Listing, list_files
 from daskfacesr.sources.location import Location
 from daskfacesr.storage import groups
 from daskfacesr.storage.schema import PENDING, Schema
@@ -67,12 +67,8 @@ def _watched(read: Callable[..., Any], position: int, tar: Entry) -> Any:
     return read(tar, partial(enter_phase, "read"))
 
 
-def one_each(entries: list[Entry]) -> list[FileRow]:
-    return [tuple.__new__(FileRow, (entry.name, entry, entry.stamp, None, "")) for entry in entries]
-
-
-def _mark(entry: Entry) -> int:
-    return entry.stamp ^ zlib.crc32(entry.name.encode())
+def _mark(name: str, stamp: int) -> int:
+    return stamp ^ zlib.crc32(name.encode())
 
 
 class FilePlan:
@@ -88,7 +84,7 @@ class FilePlan:
         output: Output,
         spec: IngestSpec,
         cluster: Cluster,
-        rows_of: Callable[[list[Entry]], list[FileRow]] = one_each,
+        rows_of: Callable[[Entries], FileRows] = FileRows,
     ) -> None:
         output.require(spec)
         self.listing, self.output, self.spec, self.cluster = listing, output, spec, cluster
@@ -107,23 +103,26 @@ class FilePlan:
 
     def look(self, *, sizes: bool = False, color: bool = False, most: int = EVERY_FILE) -> Findings:
         """Survey `most` of the files that are to be read, and drop those that are no images."""
-        entries = list({row.entry.name: row.entry for row in self._unsettled}.values())
-        marks = {e.name: _mark(e) for e in entries if not has_image_suffix(e.name)}
+        files, unsettled = self.rows.entries, self._unsettled.tolist()
+        names = files.names
+        one_each = [*{names[at]: at for at in unsettled}.values()]
+        nameless = (at for at in one_each if not has_image_suffix(names[at]))
+        marks = {names[at]: _mark(names[at], files.stamps[at]) for at in nameless}
         known = set(self._not_images_before().tolist())
         dropped = {name for name, mark in marks.items() if mark in known}
-        sample = {*evenly(len(entries), most).tolist()} if sizes or color else ()
+        sample = {*evenly(len(one_each), most).tolist()} if sizes or color else ()
         unknown = [
-            entry
-            for at, entry in enumerate(entries)
-            if entry.name not in dropped and (at in sample or entry.name in marks)
+            at
+            for number, at in enumerate(one_each)
+            if names[at] not in dropped and (number in sample or names[at] in marks)
         ]
-        found = survey(self.listing.source, unknown, sizes, self.cluster)
-        found.is_sample = most < len(entries)
+        found = survey(self.listing.source, files.take(unknown), sizes, self.cluster)
+        found.is_sample = most < len(one_each)
         if found.is_sample and not found.sizes:
             return self.look(sizes=sizes, color=color)
         if dropped := dropped | found.not_images:
-            self.rows = [row for row in self.rows if row.entry.name not in dropped]
-            del self._unsettled
+            self.rows = self.rows.take([at for at, name in enumerate(names) if name not in dropped])
+            del self._held_at
             self.skipped += len(dropped)
             self._not_images = np.array(sorted(marks[name] for name in dropped), "<i8")
         if not self.held and not (found.sizes if sizes or color else self.rows):
@@ -149,7 +148,8 @@ class FilePlan:
                 "row. Check the path, or the mount."
             )
         places, order, count, vanished = self._placed(prune)
-        size = sum({row.entry.name: row.entry.key.size for _, row in places}.values())
+        unsettled, files = self._unsettled, self.rows.entries
+        size = sum({files.names[at]: files.sizes[at] for at in unsettled.tolist()}.values())
         self.cluster.expect(
             reader.slowness * (len(places) * _SECONDS_A_FILE + size * _SECONDS_A_BYTE)
         )
@@ -165,18 +165,16 @@ class FilePlan:
         if not np.array_equal(self._not_images, self._not_images_before()):
             (table.book.folder / _NOT_IMAGES).write(self._not_images.tobytes())
 
-        items: dict[int, list[tuple[int, FileRow]]] = defaultdict(list)
-        stale = set()
-        for place, row in sorted(places, key=lambda placed: placed[0]):
-            index, offset = divmod(place, table.chunk_size)
-            items[index].append((offset, row))
-            if row.name not in self.held or self._stamps[self.held[row.name]] != row.stamp:
-                stale.add(index)
-        tasks = {
-            index: [Chunk(index, items[index], is_stale=index in stale)]
-            for index in table.chunks
-            if index in items or not table.is_done(index)
-        }
+        was = self._held_at[unsettled]
+        has_changed = (was < 0) | (self._stamps[was] != np.asarray(self.rows.stamps)[unsettled])
+        rising = places.argsort()
+        ends = places[rising].searchsorted([table.rows(index).stop for index in table.chunks])
+        tasks = {}
+        for index, part in zip(table.chunks, np.split(rising, ends), strict=False):
+            if len(part) or not table.is_done(index):
+                rows = self.rows.take(unsettled[part].tolist())
+                item = Placed(places[part] % table.chunk_size, rows)
+                tasks[index] = [Chunk(index, item, is_stale=bool(has_changed[part].any()))]
         step = ReadFiles(self.listing.source, reader, self.spec.subjects, reader.label)
         summary = fill(step, table, tasks, self.cluster, 0)
         return replace(summary, vanished=vanished, unreadable=len(self.listing.unreadable))
@@ -196,7 +194,7 @@ class FilePlan:
         self._stamps = np.append(columns.get("stamp", np.zeros(len(status), int)), 0)
         self._photos = columns["photo"].tolist() if "photo" in columns else []
 
-    def _not_images_before(self) -> np.ndarray:
+    def _not_images_before(self) -> Array:
         """Marks of the captions and the like that an earlier run had to open to skip them."""
         with suppress(FileNotFoundError, ValueError):
             if table := self.output.table:
@@ -206,19 +204,23 @@ class FilePlan:
     def _file_of(self, name: str) -> str:
         return (self._photos[self.held[name]] if self._photos else "") or name
 
-    def _within_reach(self, entries: list[Entry]) -> list[Entry]:
+    def _within_reach(self, entries: Entries) -> Entries:
         """A link into a missing mount has vanished: its fault must not replace its result."""
-        if not any(entry.key.fault for entry in entries):
+        if not any(place.fault for place in filter(None, entries.places)):
             return entries
         restored = {self._file_of(name) for name, at in self.held.items() if self._is_ok[at]}
-        return [entry for entry in entries if not (entry.key.fault and entry.name in restored)]
+        return Entries.of(one for one in entries if not (one.key.fault and one.name in restored))
 
     @cached_property
-    def _unsettled(self) -> list[FileRow]:
-        """New and changed files, and those that failed: the cause may have been put right."""
-        at = np.array([self.held.get(row.name, -1) for row in self.rows], int)
-        is_settled = self._is_ok[at] & (self._stamps[at] == [row.stamp for row in self.rows])
-        return list(compress(self.rows, (~is_settled).tolist()))
+    def _held_at(self) -> Array:
+        """Where the table has each of `rows`, or -1."""
+        return np.array([self.held.get(name, -1) for name in self.rows.names], int)
+
+    @property
+    def _unsettled(self) -> Array:
+        """Which of `rows` are new or changed, or failed: the cause may have been put right."""
+        at = self._held_at
+        return np.flatnonzero(~self._is_ok[at] | (self._stamps[at] != np.asarray(self.rows.stamps)))
 
     def _is_another_archive(self) -> bool:
         """A source may move. Mostly other content in another place is a mistaken output."""
@@ -227,24 +229,24 @@ class FilePlan:
             return False
         if not self._is_ok.any():
             return False
-        shared = [row for row in self.rows if self._is_ok[self.held.get(row.name, -1)]]
-        crcs, sample, same = table.column("source_crc"), evenly(len(shared), _SAMPLE), 0
-        contents = source.read_many(shared[index].entry for index in sample)
-        for row, content in zip((shared[index] for index in sample), contents, strict=True):
+        shared = np.flatnonzero([self._is_ok[self.held.get(name, -1)] for name in self.rows.names])
+        sample = self.rows.take(shared[evenly(len(shared), _SAMPLE)].tolist())
+        crcs, same = table.column("source_crc"), 0
+        for row, content in zip(sample, source.read_many(sample.entries), strict=True):
             if not isinstance(content, BadImage):
                 same += row.checksum(zlib.crc32(content)) == crcs[self.held[row.name]]
         return not same or 2 * same < len(sample)
 
-    def _placed(self, prune: bool) -> tuple[list[tuple[int, FileRow]], np.ndarray | None, int, int]:
-        """Each row to read with its place; the order of the old rows; all rows; the vanished."""
+    def _placed(self, prune: bool) -> tuple[Array, Array | None, int, int]:
+        """Each unsettled row's place; the order of the old rows; all rows; the vanished."""
         before = self.output.table.count if self.output.table else 0
         free = np.ones(before, bool)
         free[np.fromiter(self.held.values(), int)] = False
-        unsettled = self._unsettled
-        new = [row for row in unsettled if row.name not in self.held]
+        places = self._held_at[self._unsettled]
+        new = np.flatnonzero(places < 0)
         all_are_there = len(self.rows) - len(new) == len(self.held)
-        missing = set() if all_are_there else self.held.keys() - [row.name for row in self.rows]
-        files = {entry.name for entry in self._entries} if missing else set()
+        missing = set() if all_are_there else self.held.keys() - self.rows.names
+        files = set(self._entries.names) if missing else set()
         unlisted = tuple(f"{name}/" for name, _ in self.listing.unreadable)
         vanished = 0
         for name in missing:
@@ -255,13 +257,10 @@ class FilePlan:
             else:
                 free[at] = True
 
-        open_places = [*np.flatnonzero(free).tolist(), *range(before, before + len(new))]
-        places = list(zip(open_places, new, strict=False))
-        places += [(self.held[row.name], row) for row in unsettled if row.name in self.held]
+        places[new] = np.append(np.flatnonzero(free), before + np.arange(len(new)))[: len(new)]
         count = before - int(free.sum()) + len(new)
         if count >= before:
             return places, None, count, vanished
         kept = ~free
-        kept[open_places[: len(new)]] = True
-        moved_to = (kept.cumsum() - 1).tolist()
-        return [(moved_to[at], row) for at, row in places], np.flatnonzero(kept), count, vanished
+        kept[places[new]] = True
+        return (kept.cumsum() - 1)[places], np.flatnonzero(kept), count, vanished

@@ -15,13 +15,14 @@ from daskfacesr.evaluate.subjects import announce_people, subjects_of
 from daskfacesr.imaging.align import POINT_NAMES, template
 from daskfacesr.imaging.types import Array, Size
 from daskfacesr.pipeline.checks import require_face_size
+from daskfacesr.pipeline.file_rows import FileRows, face_rows
 from daskfacesr.pipeline.files import EVERY_FILE, FilePlan
 from daskfacesr.pipeline.output import choose_chunk_size, shape_holding
-from daskfacesr.pipeline.read_files import FileRow, Reader
-from daskfacesr.pipeline.readers import FILE_COLUMNS, PHOTO_COLUMN, OneSize, OwnSize, face_rows
+from daskfacesr.pipeline.read_files import Reader
+from daskfacesr.pipeline.readers import FILE_COLUMNS, PHOTO_COLUMN, OneSize, OwnSize
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.sources.faces import Shape
-from daskfacesr.sources.listing import Entry
+from daskfacesr.sources.listing import Entries
 from daskfacesr.sources.location import Location
 from daskfacesr.sources.tables import match_rows
 from daskfacesr.storage.schema import Schema
@@ -50,8 +51,8 @@ class Intake:
 
     def _filled(self, prune: bool) -> Summary:
         plan, shape = self.plan, self.schema.shape
-        sample = [row.entry.key.size for row in plan.rows[:: len(plan.rows) // 1000 + 1]]
-        guess = self.row_bytes or _PIXEL_BYTES_A_FILE_BYTE * int(np.mean(sample or [0]))
+        file_bytes = sum(plan.rows.entries.sizes) // max(1, len(plan.rows))
+        guess = self.row_bytes or _PIXEL_BYTES_A_FILE_BYTE * file_bytes
         row_bytes = prod(shape) if shape else guess
         chunk_size: Callable[[int], int] = partial(
             choose_chunk_size, row_bytes=row_bytes, largest=self.largest_chunk, cluster=plan.cluster
@@ -89,7 +90,7 @@ def at_one_size(plan: FilePlan, size: Size | None = None) -> Intake:
     face = Size(*before[:2]) if before else size or found.common_size(source)
     require_face_size(face, f"The images in {source.location}")
     shape = (*face, 3) if found.has_color else before or tuple(face)
-    names = [row.entry.name for row in plan.rows]
+    names = plan.rows.entries.names
     announce_people(
         source.location.name, len(names), len(set(subjects_of(names, plan.spec.subjects)))
     )
@@ -121,9 +122,9 @@ def at_own_sizes(plan: FilePlan, reader: OwnSize) -> Intake:
     return Intake(plan, reader, Schema(None, FILE_COLUMNS))
 
 
-def matched(table: dict[str, list[Array]], at: Location, entries: list[Entry]) -> list[list[Any]]:
+def matched(table: dict[str, list[Array]], at: Location, entries: Entries) -> list[list[Any]]:
     """Each file's rows of a landmark or box table, as plain numbers."""
-    found = match_rows(table, [entry.name for entry in entries])
+    found = match_rows(table, entries.names)
     if entries and not any(map(len, found)):
         raise Refused(
             f"No name in {at}, such as {next(iter(table))}, is one of the images, such as "
@@ -132,12 +133,10 @@ def matched(table: dict[str, list[Array]], at: Location, entries: list[Entry]) -
     return [[cut.tolist() for cut in cuts] for cuts in found]
 
 
-def landmark_rows(
-    table: dict[str, list[Array]], at: Location, entries: list[Entry]
-) -> list[FileRow]:
+def landmark_rows(table: dict[str, list[Array]], at: Location, entries: Entries) -> FileRows:
     rows = []
     for entry, cuts in zip(entries, matched(table, at, entries), strict=True):
         for row in face_rows(entry, cuts or [None], numbered=len(cuts) > 1):
             is_whole = row.cut is not None and not np.isnan(row.cut).any()
             rows.append(row if is_whole else row._replace(fault="no landmarks for this name"))
-    return rows
+    return FileRows.of(rows)

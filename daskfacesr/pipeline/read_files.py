@@ -11,27 +11,14 @@ from isal.isal_zlib import crc32
 from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.errors import BadImage, OutOfReach
 from daskfacesr.evaluate.subjects import subjects_of
-from daskfacesr.imaging.types import Faces, strings
+from daskfacesr.imaging.types import Array, Faces, strings
+from daskfacesr.pipeline.file_rows import FileRow, FileRows
 from daskfacesr.sources.faces import OK, Columns
-from daskfacesr.sources.listing import Entry, FileSource
+from daskfacesr.sources.listing import FileSource
 from daskfacesr.storage.chunk_writer import Batch
 from daskfacesr.storage.table import NO_IMAGE
 
 _BATCH_BYTES = 8 << 20
-
-
-class FileRow(NamedTuple):
-    name: str
-    entry: Entry
-    stamp: int
-    """Changes when the file or the cut does."""
-    cut: Any = None
-    """Plain numbers that say which face of the file this is: its landmarks, or its box."""
-    fault: str = ""
-    """Why there is no face, if that is known without reading the file."""
-
-    def checksum(self, file_crc: int) -> int:
-        return crc32(repr(self.cut).encode(), file_crc)
 
 
 class Reader(Protocol):
@@ -51,8 +38,14 @@ class Reader(Protocol):
         """Once for each row: its image, and values for the table's further columns."""
 
 
-Placed = list[tuple[int, FileRow]]
-"""Rows of one chunk in rising order, each with its position there."""
+class Placed(NamedTuple):
+    """Rows of one chunk in rising order, and their positions there."""
+
+    positions: Array
+    rows: FileRows
+
+
+_Pairs = list[tuple[int, FileRow]]
 
 
 @dataclass(frozen=True)
@@ -64,10 +57,11 @@ class ReadFiles:
 
     def compute(self, item: Placed, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
         self.source.require_visible()
-        files = [list(rows) for _, rows in groupby(item, lambda placed: placed[1].entry.name)]
+        pairs = zip(item.positions.tolist(), item.rows, strict=True)
+        files = [list(rows) for _, rows in groupby(pairs, lambda pair: pair[1].entry.name)]
         contents = self.source.read_many(rows[0][1].entry for rows in files)
         made: list[tuple[int, FileRow, Faces, dict[str, Any]]] = []
-        touched: Placed = []
+        touched: _Pairs = []
         size = 0
         for rows in files:
             with watch("decode"):
@@ -87,14 +81,13 @@ class ReadFiles:
             yield Batch(positions, {"stamp": stamps})
 
     def labels(self, item: Placed) -> Columns:
-        names = np.full(item[-1][0] + 1 if item else 0, "", np.dtypes.StringDType())
+        names = np.full(item.positions.max(initial=-1) + 1, "", np.dtypes.StringDType())
         subjects = names.copy()
-        positions, rows = [at for at, _ in item], [row for _, row in item]
-        names[positions], subjects[positions] = self._names_and_subjects(rows)
+        names[item.positions], subjects[item.positions] = self._names_and_subjects([*item.rows])
         return {"name": names, "subject": subjects}
 
     def _rows(
-        self, rows: Placed, content: bytes | BadImage, old: Columns
+        self, rows: _Pairs, content: bytes | BadImage, old: Columns
     ) -> Iterator[tuple[int, FileRow, Faces | None, dict[str, Any]]]:
         """The image is None where the row would come out as it is."""
         crc = 0 if isinstance(content, BadImage) else crc32(content)

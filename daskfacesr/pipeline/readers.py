@@ -12,10 +12,7 @@ from daskfacesr.imaging.align import align
 from daskfacesr.imaging.boxes import window
 from daskfacesr.imaging.resample import cover
 from daskfacesr.imaging.types import Faces, Size
-from daskfacesr.pipeline.read_files import FileRow
-from daskfacesr.sources.entries import stamp_of
 from daskfacesr.sources.image_files import decode, read_header
-from daskfacesr.sources.listing import Entry
 from daskfacesr.storage.schema import TEXT
 
 FILE_COLUMNS = {"stamp": "int64", "frames": "uint32"}
@@ -25,19 +22,6 @@ CROP_COLUMNS = PHOTO_COLUMN | BOX_COLUMNS | {"crop_x": "int32", "crop_y": "int32
 """Where in its photo a face is: the box, and the corner of the crop round it."""
 
 Made = tuple[Faces, dict[str, Any]]
-
-
-def face_rows(entry: Entry, cuts: list[Any], *, numbered: bool) -> list[FileRow]:
-    """A row for each face of one photo, named `photo.jpg#1` and so on if `numbered`."""
-    return [
-        FileRow(
-            f"{entry.name}#{number}" if numbered else entry.name,
-            entry,
-            stamp_of(entry.stamp, cut),
-            cut,
-        )
-        for number, cut in enumerate(cuts, 1)
-    ]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.types import Size
 from daskfacesr.limits import LARGEST_FACE_SIDE
 from daskfacesr.sources.image_files import TooManyPixels, decode, has_image_suffix, read_header
-from daskfacesr.sources.listing import Entry, FileSource
+from daskfacesr.sources.listing import Entries, Entry, FileSource
 
 _STRAY_SHARE = 0.05
 _SECONDS_A_FILE = 3e-4
@@ -57,7 +57,7 @@ class SurveyJob:
     source: FileSource
     needs_sizes: bool
 
-    def look(self, index: int, entries: list[Entry]) -> Findings:
+    def look(self, index: int, entries: Entries) -> Findings:
         self.source.require_visible()
         found, watch = Findings(), Stopwatch()
         for entry in entries:
@@ -89,13 +89,12 @@ class SurveyJob:
         found.examples.setdefault(header.size, entry.name)
 
 
-def survey(
-    source: FileSource, entries: list[Entry], needs_sizes: bool, cluster: Cluster
-) -> Findings:
+def survey(source: FileSource, entries: Entries, needs_sizes: bool, cluster: Cluster) -> Findings:
     findings = Findings()
     if entries:
         step = min(4096, -(-len(entries) // (2 * max(1, cluster.threads))))
-        items = {index: entries[part] for index, part in enumerate(spans(len(entries), step))}
+        parts = (range(len(entries))[part] for part in spans(len(entries), step))
+        items = dict(enumerate(map(entries.take, parts)))
         cluster.expect(len(entries) * _SECONDS_A_FILE)
         results = dict(cluster.map("survey", SurveyJob(source, needs_sizes).look, items))
         for index in items:

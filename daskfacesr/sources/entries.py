@@ -1,7 +1,12 @@
-"""What a listing knows about one file, without having read it."""
+"""What a listing knows about a file, without having read it."""
 
 import hashlib
-from typing import Any, NamedTuple
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
 
 from daskfacesr.limits import LARGEST_FILE_BYTES
 
@@ -30,13 +35,53 @@ class Entry(NamedTuple):
     stamp: int
     """Changes when the file does. It has 63 bits, and is the same in every process."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Every entry travels to a worker, and named tuples are slow to pickle.
-        return _restored, (self.name, self.stamp, *self.key)
 
+@dataclass
+class Entries:
+    """Many of them, as columns: objects for each file would cost more than listing it does."""
 
-def _restored(name: str, stamp: int, *key: Any) -> Entry:
-    return Entry(name, Place(*key), stamp)
+    names: list[str] = field(default_factory=list)
+    sizes: "array[int]" = field(default_factory=lambda: array("q"))
+    stamps: "array[int]" = field(default_factory=lambda: array("q"))
+    places: list[Place | None] = field(default_factory=list)
+    """None for a sound file that lies loose under its name."""
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> "Entries":
+        columns = cls()
+        for name, key, stamp in entries:
+            columns.add(name, key.size, stamp, None if key == Place(name, key.size) else key)
+        return columns
+
+    def add(self, name: str, size: int, stamp: int, place: Place | None) -> None:
+        self.names.append(name)
+        self.sizes.append(size)
+        self.stamps.append(stamp)
+        self.places.append(place)
+
+    def extend(self, other: "Entries") -> None:
+        self.names += other.names
+        self.sizes += other.sizes
+        self.stamps += other.stamps
+        self.places += other.places
+
+    def take(self, positions: Sequence[int]) -> "Entries":
+        return Entries(
+            [*map(self.names.__getitem__, positions)],
+            array("q", np.take(self.sizes, at := np.array(positions, int)).tobytes()),
+            array("q", np.take(self.stamps, at).tobytes()),
+            [*map(self.places.__getitem__, positions)],
+        )
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, at: int) -> Entry:
+        name = self.names[at]
+        return Entry(name, self.places[at] or Place(name, self.sizes[at]), self.stamps[at])
+
+    def __iter__(self) -> Iterator[Entry]:
+        return map(self.__getitem__, range(len(self)))
 
 
 def stamp_of(*facts: object) -> int:

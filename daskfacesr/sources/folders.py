@@ -4,11 +4,12 @@ import os
 import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import compress, filterfalse
 from math import inf
 from typing import Any
 
 from daskfacesr.errors import Refused
-from daskfacesr.sources.entries import Entry, Place, faulty, printable, stamp_of
+from daskfacesr.sources.entries import Entries, Entry, Place, faulty, printable, stamp_of
 from daskfacesr.sources.litter import (
     is_litter_file,
     is_litter_folder,
@@ -41,7 +42,7 @@ class Room:
 
 @dataclass
 class Found:
-    entries: list[Entry] = field(default_factory=list)
+    entries: Entries = field(default_factory=Entries)
     skipped: int = 0
     unreadable: list[tuple[str, str]] = field(default_factory=list)
 
@@ -51,26 +52,27 @@ class Found:
         place, prefix, found = root / name, f"{name}/" if name else "", cls()
         room.take(1 if name else 0)
         if root.is_local:
-            if not os.path.isdir(place.url):
-                return cls([_local_entry(name, place.url)])
-            found._walk(place.url, prefix, frozenset(), room)
+            if os.path.isdir(place.url):
+                found._walk(place.url, prefix, frozenset(), room)
+            else:
+                found._add(os.path.join(root.url, "") if name else root.url, "", [name])
             return found
         remote = Remote(place.url)
         info = remote.info()
         # Some programs mark a folder with an empty object of the folder's own name.
         files = {} if info.get("type") == "file" and info["size"] else remote.files()
         if info.get("type") == "file" and not any(files):
-            return cls([_remote_entry(name, info)])
+            return cls(Entries.of([_remote_entry(name, info)]))
         room.take(len(files))
         kept, skipped = without_litter([_remote_entry(*item) for item in files.items() if item[0]])
         named = [
             Entry(prefix + n, key._replace(file=f"{prefix}{key.file}"), s) for n, key, s in kept
         ]
-        return cls(named, skipped)
+        return cls(Entries.of(named), skipped)
 
     def extend(self, others: Iterable["Found"]) -> None:
         for other in others:
-            self.entries += other.entries
+            self.entries.extend(other.entries)
             self.skipped += other.skipped
             self.unreadable += other.unreadable
 
@@ -93,16 +95,37 @@ class Found:
         above |= {os.path.realpath(path)}
         folder = os.path.join(path, "")
         # In order, since neighbours by name are mostly neighbours on the disk too.
-        for name in sorted(is_folder):
-            if not is_folder[name]:
-                if is_litter_file(name):
-                    self.skipped += 1
-                else:
-                    self.entries.append(_local_entry(prefix + name, folder + name))
-            elif is_litter_folder(name):
+        files = sorted(name for name, is_one in is_folder.items() if not is_one)
+        wanted = [*filterfalse(is_litter_file, files)]
+        self.skipped += len(files) - len(wanted)
+        self._add(folder, prefix, wanted)
+        for name in sorted(compress(is_folder, is_folder.values())):
+            if is_litter_folder(name):
                 self.skipped += 1
             elif not _leads_back(folder + name, above):
                 self._walk(folder + name, f"{prefix}{name}/", above, room)
+
+    def _add(self, folder: str, prefix: str, files: list[str]) -> None:
+        """This runs for every file of every run, so it is one flat loop."""
+        entries = self.entries
+        for file in files:
+            name = prefix + file
+            try:
+                found = os.stat(folder + file)
+            except OSError as error:
+                entries.extend(Entries.of([faulty(name, _fault(error, folder + file))]))
+                continue
+            if not stat.S_ISREG(found.st_mode):
+                entries.extend(Entries.of([faulty(name, "not a regular file")]))
+                continue
+            # ctime also moves when a copy keeps the size and mtime, or a permission is repaired.
+            # This is arithmetic because a hash would take as long as the stat.
+            size, when = found.st_size, found.st_mtime_ns * 0x9E3779B97F4A7C15 + found.st_ctime_ns
+            stamp = (when * 0xBF58476D1CE4E5B9 + size) & (2**63 - 1)
+            if name.isascii() or name == printable(name):
+                entries.add(name, size, stamp, None)
+            else:
+                entries.add(printable(name), size, stamp, Place(name, size))
 
 
 def _is_folder(child: os.DirEntry[str]) -> bool:
@@ -119,21 +142,10 @@ def _leads_back(path: str, above: frozenset[str]) -> bool:
     )
 
 
-def _local_entry(name: str, path: str) -> Entry:
-    try:
-        found = os.stat(path)
-    except PermissionError:
-        return faulty(name, "no permission to read it")
-    except OSError as error:
-        return faulty(name, "a broken link" if os.path.islink(path) else str(error.strerror))
-    if not stat.S_ISREG(found.st_mode):
-        return faulty(name, "not a regular file")
-    # ctime also moves when a copy keeps the size and mtime, and when a permission is repaired.
-    # This is arithmetic because a hash for each file would take as long as listing it.
-    mixed = (found.st_mtime_ns * 0x9E3779B97F4A7C15 + found.st_ctime_ns) * 0xBF58476D1CE4E5B9
-    # A named tuple's own constructor is Python code, and this runs for every file of every run.
-    place = tuple.__new__(Place, (name, found.st_size, None, None, None, ""))
-    return tuple.__new__(Entry, (printable(name), place, (mixed + found.st_size) % 2**63))
+def _fault(error: OSError, path: str) -> str:
+    if isinstance(error, PermissionError):
+        return "no permission to read it"
+    return "a broken link" if os.path.islink(path) else str(error.strerror)
 
 
 def _remote_entry(name: str, info: dict[str, Any]) -> Entry:

@@ -3,27 +3,27 @@
 import re
 from collections.abc import Sequence
 from functools import partial
+from itertools import count
 from math import inf
-from operator import attrgetter
 from typing import NamedTuple
 
 from daskfacesr.errors import Refused
 from daskfacesr.sources.archives import BadArchive, Spool, has_archive_suffix, looks_like_archive
-from daskfacesr.sources.entries import Entry, Place
+from daskfacesr.sources.entries import Entries, Entry, Place
 from daskfacesr.sources.files import FileSource
 from daskfacesr.sources.folders import Found, Room
-from daskfacesr.sources.litter import without_litter, without_side_files
+from daskfacesr.sources.litter import side_files, without_litter
 from daskfacesr.sources.location import UNFINISHED, UNFINISHED_MARK, Location
 from daskfacesr.sources.shards import Shards, Spread
 
-__all__ = ["Entry", "FileSource", "Listing", "is_pattern", "list_files", "root_of"]
+__all__ = ["Entries", "Entry", "FileSource", "Listing", "is_pattern", "list_files", "root_of"]
 
 _WILDCARD = re.compile(r"[*?\[]")
 
 
 class Listing(NamedTuple):
     source: FileSource
-    entries: list[Entry]
+    entries: Entries
     """Sorted by name. Those without an image suffix may turn out to be no images."""
     skipped: int
     """Litter and side files. A folder that is left out whole counts once."""
@@ -48,21 +48,22 @@ def list_files(
         shards = Shards(root, unpacked, indexes, room)
         try:
             found.extend(root.map(partial(Found.at, root, room=room), names))
-            if [entry.name for entry in found.entries[:2]] == [""]:
-                archives = found.entries
+            if found.entries.names == [""]:
+                archives = [*found.entries]
                 root, found = _one_file(root, archives[0], shards)
             else:
-                archives = [entry for entry in found.entries if has_archive_suffix(entry.name)]
+                numbered = enumerate(found.entries.names)
+                archives = [found.entries[at] for at, name in numbered if has_archive_suffix(name)]
                 found.extend(shards.contents_of_all(archives, spread))
         except PermissionError as error:
             raise Refused(f"Cannot read {root}: {error}. Ask for access, or use a copy.") from None
     shards.forget_all_but(archives)
-    entries = {entry.name: entry for entry in found.entries}
+    position = dict(zip(found.entries.names, count()))  # a name may have been given twice
     for archive in archives:
-        entries.pop(archive.name, None)
-    kept = without_side_files([*entries.values()], [archive.name for archive in archives])
-    kept.sort(key=attrgetter("name"))
-    skipped = found.skipped + len(entries) - len(kept)
+        position.pop(archive.name, None)
+    aside = side_files(position, [archive.name for archive in archives])
+    kept = found.entries.take([position[name] for name in sorted(position) if name not in aside])
+    skipped = found.skipped + len(aside)
     return Listing(FileSource(root, spool), kept, skipped, sorted(found.unreadable))
 
 

@@ -59,12 +59,12 @@ def without_litter(entries: list[Entry]) -> tuple[list[Entry], int]:
     return kept, len(litter)
 
 
-def without_side_files(entries: list[Entry], shards: Collection[str]) -> list[Entry]:
+def side_files(names: Collection[str], shards: Collection[str] = ()) -> set[str]:
     """Captions and metadata are named after their image or shard, and need not be opened."""
-    if not any(entry.name.endswith(_SIDE_SUFFIXES) for entry in entries):
-        return entries
-    owners = {_stem(e.name) for e in entries if has_image_suffix(e.name)} | {*map(_stem, shards)}
-    return [e for e in entries if not (e.name.endswith(_SIDE_SUFFIXES) and _stem(e.name) in owners)]
+    if not (candidates := [name for name in names if name.endswith(_SIDE_SUFFIXES)]):
+        return set()
+    owners = {*map(_stem, filter(has_image_suffix, names)), *map(_stem, shards)}
+    return {name for name in candidates if _stem(name) in owners}
 
 
 def _outermost_litter(folder: str, ours: set[str]) -> str:

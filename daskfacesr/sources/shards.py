@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from daskfacesr.sources.archives import Alive, BadArchive, Spool, members
-from daskfacesr.sources.entries import Entry, Place, stamp_of
+from daskfacesr.sources.entries import Entries, Entry, Place, stamp_of
 from daskfacesr.sources.folders import Found, Room
-from daskfacesr.sources.litter import without_litter, without_side_files
+from daskfacesr.sources.litter import side_files, without_litter
 from daskfacesr.sources.location import Location
 
 Spread = Callable[[Callable[[Entry, Alive], Found | None], list[Entry]], Iterable[tuple[int, Any]]]
@@ -53,7 +53,7 @@ class Shards:
         # A zip has its own directory, and places in the spool last for only one run.
         lasting = all(e.key.file is not None and not e.key.zipped for e in found.entries)
         if self.indexes and lasting and not found.unreadable:
-            saved = [found.skipped, found.entries]
+            saved = [found.skipped, [*found.entries]]
             (self.indexes / _index_name(archive)).write(json.dumps(saved).encode())
         return found
 
@@ -68,7 +68,8 @@ class Shards:
         with suppress(FileNotFoundError, ValueError, TypeError):
             if self.indexes:
                 skipped, rows = json.loads((self.indexes / _index_name(archive)).read())
-                found = Found([Entry(n, Place(*key), stamp) for n, key, stamp in rows], skipped)
+                entries = (Entry(name, Place(*key), stamp) for name, key, stamp in rows)
+                found = Found(Entries.of(entries), skipped)
         self.room.take(len(found.entries) if found else 0)
         return found
 
@@ -81,10 +82,10 @@ def _read(
         return Found(unreadable=[(archive.name, archive.key.fault)])
     with (root / (archive.key.file or "")).open("rb") as file:
         entries, skipped = without_litter(members(file, archive, spool, alive))
-    kept = without_side_files(entries, ())
+    aside = side_files([entry.name for entry in entries])
     prefix = f"{archive.name}/" if archive.name else ""
-    named = [Entry(prefix + name, key, stamp) for name, key, stamp in kept]
-    return Found(named, skipped + len(entries) - len(kept))
+    kept = [Entry(prefix + name, key, stamp) for name, key, stamp in entries if name not in aside]
+    return Found(Entries.of(kept), skipped + len(entries) - len(kept))
 
 
 def _read_elsewhere(root: Location, archive: Entry, alive: Alive) -> Found | None:

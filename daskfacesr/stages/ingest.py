@@ -1,5 +1,6 @@
 """Image files to a face store."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,14 @@ from daskfacesr.evaluate.subjects import compile_subjects, require_match
 from daskfacesr.imaging.types import Size
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.checks import parse_size
-from daskfacesr.pipeline.files import FilePlan, listed, one_each
+from daskfacesr.pipeline.file_rows import FileRows
+from daskfacesr.pipeline.files import FilePlan, listed
 from daskfacesr.pipeline.inputs import is_files, named, require_apart
 from daskfacesr.pipeline.intake import at_one_size, landmark_rows
 from daskfacesr.pipeline.output import asked_overwrite, claim
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary, describe_vanished, log_lines
+from daskfacesr.sources.listing import Entries
 from daskfacesr.sources.location import Location, PathLike
 from daskfacesr.sources.tables import read_landmarks
 
@@ -61,7 +64,8 @@ def ingest(
     require_apart(to, given)
     compile_subjects(subjects)
     wanted = parse_size(size) if size is not None else None if landmarks is None else ALIGNED_SIZE
-    rows_of, points = one_each, 0
+    rows_of: Callable[[Entries], FileRows] = FileRows
+    points = 0
     if landmarks is not None:
         table = read_landmarks(at := Location.parse(landmarks))
         rows_of, points = partial(landmark_rows, table, at), len(next(iter(table.values()))[0])
@@ -74,7 +78,7 @@ def ingest(
     ):
         intake = at_one_size(FilePlan(listing, claimed, spec, cluster, rows_of), wanted)
         if listing.entries:
-            require_match([entry.name for entry in listing.entries], subjects)
+            require_match(listing.entries.names, subjects)
         _, summary = intake.carry_out(prune)
     summary.log_failures()
     faces = counted(summary.faces - summary.failed, "face")

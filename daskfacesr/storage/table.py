@@ -2,7 +2,6 @@
 
 import hashlib
 import uuid
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from math import prod
@@ -197,7 +196,11 @@ class Table(FaceSource):
             return super().shapes()
         columns = self.columns("status", *SHAPE_COLUMNS)
         rows = np.column_stack([columns[name] for name in SHAPE_COLUMNS])[columns["status"] == OK]
-        return Counter(tuple(row if row[2] > 1 else row[:2]) for row in rows.tolist())
+        shapes, counts = (values.tolist() for values in np.unique(rows, axis=0, return_counts=True))
+        return {
+            tuple(shape if shape[2] > 1 else shape[:2]): count
+            for shape, count in zip(shapes, counts, strict=True)
+        }
 
     def damaged(self) -> RunFailed:
         return RunFailed(
