@@ -20,17 +20,17 @@ class Net(NetworkMethod):
     """A small network trained on an aligned bank: the most accurate. Fitting needs PyTorch."""
 
     name = "net"
-    revision = 2
+    revision = 3
     guarded = True
 
-    steps: int = parameter(4500, "training steps: the budget", 1, 1e8)
+    steps: int = parameter(4000, "training steps: the budget", 1, 1e8)
     members: int = parameter(1, "networks trained for `steps` each, and averaged", 1, 16)
-    channels: int = parameter(48, "feature maps", 4, 256)
-    blocks: int = parameter(4, "residual blocks", 1, 64)
+    channels: int = parameter(32, "feature maps", 4, 256)
+    blocks: int = parameter(6, "residual blocks", 1, 64)
     batch: int = parameter(16, "faces per step; each 8 can use a core", 1, 1024)
     rate: float = parameter(0.016, "peak learning rate", 1e-6, 0.2)
     decay: float = parameter(0.1, "weight decay", 0, 4)
-    jitter: float = parameter(0.02, "sd of the random warps of bank faces", 0, 0.2)
+    jitter: float = parameter(0.03, "sd of the random warps of bank faces", 0, 0.2)
     dropout: float = parameter(0.0, "share of feature maps dropped; can help a small bank", 0, 0.9)
 
     def fit(self, pairs: Pairs) -> Arrays:

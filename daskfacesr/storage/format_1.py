@@ -10,7 +10,14 @@ from daskfacesr.sources.location import Location
 
 FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
     "residue": {"rows": 3000},
-    "net": {"steps": 1200, "blocks": 8, "rate": 0.025, "decay": 0.15},
+    "net": {
+        "steps": 1200,
+        "channels": 48,
+        "blocks": 8,
+        "rate": 0.025,
+        "decay": 0.15,
+        "jitter": 0.02,
+    },
 }
 
 

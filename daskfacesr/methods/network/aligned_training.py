@@ -23,6 +23,8 @@ from daskfacesr.methods.pairs import Pairs
 WINDOW_BYTES = 128 << 20
 """How much of the bank is in memory at a time."""
 _GAIN, _GAMMA, _SHADING = 0.25, 0.15, 0.15
+_SETTLING = 0.25
+"""The last share of the steps, in which warps fade out: they blur faces, and unalign them."""
 _EXPORT_FACES, _EXPORT_PIXELS = 128, 8 << 20
 
 
@@ -32,19 +34,23 @@ def fit_aligned(
     """The ONNX graph of the members' mean. They train side by side, each on its own draws."""
     fixed, windows = fixed_filters(pairs), _windows(pairs)
 
-    def member_loss(bank: Faces, member: int, ops: TensorOperations, count: int) -> Tensor:
-        small, truth = _examples(bank, count, jitter, pairs.degradation, ops.random)
+    def member_loss(
+        bank: Faces, warp: float, member: int, ops: TensorOperations, count: int
+    ) -> Tensor:
+        small, truth = _examples(bank, count, warp, pairs.degradation, ops.random)
         restored = aligned_pixels(ops, tensor(small)[:, None], [member], fixed)[:, 0]
         # Charbonnier: squared for errors under 5 grey levels, absolute beyond.
         return ((restored - truth).square() + 25).sqrt().mean()
 
-    def loss(bank: Faces, ops: TensorOperations, count: int) -> Tensor:
-        return torch.stack([member_loss(bank, each, ops, count) for each in range(members)]).sum()
+    def loss(bank: Faces, warp: float, ops: TensorOperations, count: int) -> Tensor:
+        losses = [member_loss(bank, warp, each, ops, count) for each in range(members)]
+        return torch.stack(losses).sum()
 
     bank_at = _bank_at(pairs, windows, schedule)
 
     def loss_at(step: int) -> Loss:
-        return partial(loss, bank_at(step))
+        left = 1 - step / schedule.steps
+        return partial(loss, bank_at(step), jitter * min(1, left / _SETTLING))
 
     shapes = {name: values.shape for name, values in start.items()}
     settings = (schedule, jitter, pairs.degradation, shapes)
