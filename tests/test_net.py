@@ -133,6 +133,18 @@ def test_a_fit_uses_two_cores_although_dask_has_limited_pytorch_to_one(bank, mon
     assert not both_running.broken
 
 
+def test_warps_fade_out_at_the_end_of_a_fit(bank, monkeypatch):
+    warps, varied = [], aligned_training._varied
+
+    def recorded(faces, jitter, random):
+        warps.append(jitter)
+        return varied(faces, jitter, random)
+
+    monkeypatch.setattr(aligned_training, "_varied", recorded)
+    replace(TINY_NET, steps=16, batch=2, jitter=0.04).fit(Pairs(bank, BOX))
+    assert warps[:16] == pytest.approx([0.04] * 13 + [0.03, 0.02, 0.01])
+
+
 def test_a_large_bank_is_read_a_window_at_a_time(bank, monkeypatch):
     asked, steps = [], []
 
