@@ -90,7 +90,8 @@ def test_a_zip_on_s3_costs_only_the_members_that_are_read(s3, fetched):
             archive.writestr(f"{number}.mov", bytes(1 << 20))
     s3.pipe_file("faces/in.zip", file.getvalue())
     source, entries, _, _ = list_files(BUCKET / "in.zip", BUCKET / "spool")
-    assert [*source.read_many(entries[1::2])] == [b"%d" % number * 1000 for number in range(4)]
+    images = entries.take([1, 3, 5, 7])
+    assert [*source.read_many(images)] == [b"%d" % number * 1000 for number in range(4)]
     assert sum(fetched) < 40_000
 
 
