@@ -108,9 +108,19 @@ def test_the_laplacian_is_scipys(seed, height, width):
     assert (laplacian(faces) == [-ndimage.laplace(face, int).ravel() for face in faces]).all()
 
 
-@given(seeds, st.integers(1, 40), st.integers(1, 30), st.integers(1, 30), st.sampled_from(SCALES))
-def test_chroma_is_each_channels_offset_from_luminance_enlarged(seed, count, height, width, scale):
+@given(
+    seeds,
+    st.integers(1, 40),
+    st.integers(1, 30),
+    st.integers(1, 30),
+    st.sampled_from(SCALES),
+    st.booleans(),
+)
+def test_chroma_is_each_channels_offset_from_luminance_enlarged(
+    seed, count, height, width, scale, is_garish
+):
     small = noise(seed, count, height, width, 3)
+    small = small // 128 * 255 if is_garish else small
     grey = noise(seed, count, height * scale, width * scale)
     offsets = np.moveaxis(small, -1, 0) - small @ [0.299, 0.587, 0.114]
     expected = to_uint8(bicubic(Size.of(small), Size.of(grey))(offsets) + grey)

@@ -18,6 +18,8 @@ _LIFT = 512
 """Keeps an offset above zero, where a cast rounds down."""
 _GREEN_FOR_RED, _GREEN_FOR_BLUE = (-128 * _BT601[::2] / _BT601[1]).round().astype(np.int16)
 """In 128ths: the offsets of green that leave the luminance as it is."""
+_UNLIFT = np.array(64 - _LIFT * int(_GREEN_FOR_RED + _GREEN_FOR_BLUE)).astype(np.int16)
+"""With the half that rounds."""
 
 
 def luminance(faces: Faces) -> Faces:
@@ -43,18 +45,20 @@ def with_chroma(restored: Faces, small: Faces) -> Faces:
         return restored
     enlarge = covering(Size.of(small), Size.of(restored))
     out = np.empty((*restored.shape, 3), np.uint8)
-    for rows in spans(len(small), CACHED_PIXELS // (2 * enlarge.target.pixels)):
+    for rows in spans(len(small), CACHED_PIXELS // enlarge.target.pixels):
         pixels = small[rows].astype(np.float32).reshape(-1, 3)
         offsets = (_OFFSETS @ pixels.T + (_LIFT + 0.5)).reshape(2, -1, *Size.of(small))
         planes = np.empty((3, *restored[rows].shape), np.int16)
         red, blue, green = planes
         planes[:2] = enlarge(offsets)
-        planes[:2] -= _LIFT
+        # The sum wraps around in 16 bits, and adding `_UNLIFT` brings it back.
         np.multiply(red, _GREEN_FOR_RED, out=green)
         green += blue * _GREEN_FOR_BLUE
-        green += 64
+        green += _UNLIFT
         green >>= 7
-        planes += restored[rows].astype(np.int16)
+        green += (light := restored[rows].astype(np.int16))
+        light -= _LIFT
+        planes[:2] += light
         levels(planes)
         # NumPy interleaves an item at a time, so two channels go as one.
         green *= 256

@@ -67,7 +67,9 @@ def restore_guarded(
         weight = share[rows] / gain[rows]
         # Enlarging keeps a constant, so the offset and the half that rounds go in while small.
         blend = enlarge(given[rows] * (1 - share[rows]) + (0.5 - weight * offset[rows]))
-        blend += restored[rows] * weight
+        detail = restored[rows].astype(np.float32)
+        detail *= weight
+        blend += detail
         restored[rows] = levels(blend)
     return restored
 
