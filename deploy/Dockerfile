@@ -9,7 +9,8 @@ RUN pip install --no-cache-dir "/source[${EXTRAS}]" \
     && rm -r /source \
     && useradd --create-home --uid 1000 faces
 
-ENV PYTHONUNBUFFERED=1 PYTHONSAFEPATH=1 DASK_TEMPORARY_DIRECTORY=/tmp ORT_DISABLE_TELEMETRY=1
+ENV PYTHONUNBUFFERED=1 PYTHONSAFEPATH=1 DASK_TEMPORARY_DIRECTORY=/tmp ORT_DISABLE_TELEMETRY=1 \
+    MALLOC_ARENA_MAX=1
 USER 1000
 WORKDIR /data
 CMD ["python", "-P", "-m", "jobs.hallucinate", "--help"]

@@ -18,6 +18,8 @@ from daskfacesr.options import RunOptions
 _GOODBYE_SECONDS = 5
 # Read when a library loads, which for a forked worker is before Dask's nanny would set them.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# Each attempt has a new thread, for which glibc may start another heap and then keep it.
+_ONE_HEAP = {"MALLOC_ARENA_MAX": "1"}
 # Killed workers leave their semaphores to the resource tracker, which is what it is for.
 _QUIET = "ignore::UserWarning:multiprocessing.resource_tracker"
 
@@ -39,7 +41,7 @@ class LocalHost:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
-            env=os.environ | _ONE_THREAD | {"PYTHONPATH": search_path},
+            env=os.environ | _ONE_THREAD | _ONE_HEAP | {"PYTHONPATH": search_path},
             start_new_session=True,  # Ctrl-C is for the driver, which then stops the cluster
         )
         assert self.process.stdin

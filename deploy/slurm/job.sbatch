@@ -25,6 +25,7 @@ for role in SCHEDULER WORKER CLIENT; do
     export "DASK_DISTRIBUTED__COMM__TLS__${role}__KEY=$private/key.pem"
 done
 
+export MALLOC_ARENA_MAX=1
 # As in deploy/dask.yaml, which Slurm's copy of this script cannot find.
 export DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL=60s
 for limit in TARGET SPILL PAUSE; do
