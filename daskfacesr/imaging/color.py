@@ -46,11 +46,11 @@ def with_chroma(restored: Faces, small: Faces) -> Faces:
     enlarge = covering(Size.of(small), Size.of(restored))
     out = np.empty((*restored.shape, 3), np.uint8)
     for rows in spans(len(small), CACHED_PIXELS // enlarge.target.pixels):
-        pixels = small[rows].astype(np.float32).reshape(-1, 3)
-        offsets = (_OFFSETS @ pixels.T + (_LIFT + 0.5)).reshape(2, -1, *Size.of(small))
+        pixels = small[rows].astype(np.float32).reshape(-1, Size.of(small).pixels, 3)
+        offsets = (_OFFSETS @ pixels.mT + (_LIFT + 0.5)).reshape(-1, 2, *Size.of(small))
         planes = np.empty((3, *restored[rows].shape), np.int16)
         red, blue, green = planes
-        planes[:2] = enlarge(offsets)
+        planes[:2] = enlarge(offsets).swapaxes(0, 1)
         # The sum wraps around in 16 bits, and adding `_UNLIFT` brings it back.
         np.multiply(red, _GREEN_FOR_RED, out=green)
         green += blue * _GREEN_FOR_BLUE
