@@ -67,9 +67,7 @@ def restore_guarded(
         weight = share[rows] / gain[rows]
         # Enlarging keeps a constant, so the offset and the half that rounds go in while small.
         blend = enlarge(given[rows] * (1 - share[rows]) + (0.5 - weight * offset[rows]))
-        detail = restored[rows].astype(np.float32)
-        detail *= weight
-        blend += detail
+        blend += restored[rows] * weight
         restored[rows] = levels(blend)
     return restored
 

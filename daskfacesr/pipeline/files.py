@@ -95,6 +95,7 @@ class FilePlan:
         if self._is_another_archive():
             output.conflict(f"was made from other files than those in {listing.source.location}")
             self._read_held()
+            del self._held_at
 
     def renewed(self) -> "FilePlan":
         """What is left to do once this plan has been carried out."""
@@ -165,8 +166,7 @@ class FilePlan:
         if not np.array_equal(self._not_images, self._not_images_before()):
             (table.book.folder / _NOT_IMAGES).write(self._not_images.tobytes())
 
-        was = self._held_at[unsettled]
-        has_changed = (was < 0) | (self._stamps[was] != np.asarray(self.rows.stamps)[unsettled])
+        has_changed = self._has_changed[unsettled]
         rising = places.argsort()
         ends = places[rising].searchsorted([table.rows(index).stop for index in table.chunks])
         tasks = {}
@@ -217,10 +217,14 @@ class FilePlan:
         return np.array([self.held.get(name, -1) for name in self.rows.names], int)
 
     @property
+    def _has_changed(self) -> Array:
+        """A mask of the `rows` that are new, or have another stamp."""
+        return (self._held_at < 0) | (self._stamps[self._held_at] != np.asarray(self.rows.stamps))
+
+    @property
     def _unsettled(self) -> Array:
         """Which of `rows` are new or changed, or failed: the cause may have been put right."""
-        at = self._held_at
-        return np.flatnonzero(~self._is_ok[at] | (self._stamps[at] != np.asarray(self.rows.stamps)))
+        return np.flatnonzero(self._has_changed | ~self._is_ok[self._held_at])
 
     def _is_another_archive(self) -> bool:
         """A source may move. Mostly other content in another place is a mistaken output."""
@@ -229,7 +233,7 @@ class FilePlan:
             return False
         if not self._is_ok.any():
             return False
-        shared = np.flatnonzero([self._is_ok[self.held.get(name, -1)] for name in self.rows.names])
+        shared = np.flatnonzero(self._is_ok[self._held_at])
         sample = self.rows.take(shared[evenly(len(shared), _SAMPLE)].tolist())
         crcs, same = table.column("source_crc"), 0
         for row, content in zip(sample, source.read_many(sample.entries), strict=True):

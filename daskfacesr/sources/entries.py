@@ -49,9 +49,13 @@ class Entries:
     @classmethod
     def of(cls, entries: Iterable[Entry]) -> "Entries":
         columns = cls()
-        for name, key, stamp in entries:
-            columns.add(name, key.size, stamp, None if key == Place(name, key.size) else key)
+        for entry in entries:
+            columns.append(entry)
         return columns
+
+    def append(self, entry: Entry) -> None:
+        name, key, stamp = entry
+        self.add(name, key.size, stamp, None if key == Place(name, key.size) else key)
 
     def add(self, name: str, size: int, stamp: int, place: Place | None) -> None:
         self.names.append(name)

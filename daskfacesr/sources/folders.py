@@ -113,19 +113,17 @@ class Found:
             try:
                 found = os.stat(folder + file)
             except OSError as error:
-                entries.extend(Entries.of([faulty(name, _fault(error, folder + file))]))
+                entries.append(faulty(name, _fault(error, folder + file)))
                 continue
             if not stat.S_ISREG(found.st_mode):
-                entries.extend(Entries.of([faulty(name, "not a regular file")]))
+                entries.append(faulty(name, "not a regular file"))
                 continue
             # ctime also moves when a copy keeps the size and mtime, or a permission is repaired.
             # This is arithmetic because a hash would take as long as the stat.
             size, when = found.st_size, found.st_mtime_ns * 0x9E3779B97F4A7C15 + found.st_ctime_ns
             stamp = (when * 0xBF58476D1CE4E5B9 + size) & (2**63 - 1)
-            if name.isascii() or name == printable(name):
-                entries.add(name, size, stamp, None)
-            else:
-                entries.add(printable(name), size, stamp, Place(name, size))
+            shown = printable(name)
+            entries.add(shown, size, stamp, None if shown == name else Place(name, size))
 
 
 def _is_folder(child: os.DirEntry[str]) -> bool:
