@@ -68,20 +68,22 @@ def train(
             )
         return torch.autograd.grad(value * count / schedule.batch, list(weights.values()))
 
+    def update(step: int, name: str, pieces: tuple[Tensor, ...]) -> None:
+        weight, gradient = weights[name].detach(), sum(pieces[1:], pieces[0])
+        momentum = tensors[f"momentum/{name}"].lerp_(gradient, 1 - _MOMENTUM)
+        rate = schedule.rate_at(step)
+        if _is_muon(name):
+            direction = _orthogonalised(gradient.lerp_(momentum, _MOMENTUM))
+            weight.mul_(1 - rate * schedule.decay).sub_(direction, alpha=rate)
+        else:
+            _adam_step(weight, gradient, momentum, tensors[f"squares/{name}"], rate, step)
+
     shards = list(spans(schedule.batch, schedule.shard))
     saved_at = time.monotonic()
     with _one_core_each(len(shards)) as pool:
         for step in range(done, schedule.steps):
             parts = pool.map(partial(gradients, loss_at(step), step), shards)
-            rate = schedule.rate_at(step)
-            for name, pieces in zip(weights, zip(*parts, strict=True), strict=True):
-                weight, gradient = weights[name].detach(), sum(pieces[1:], pieces[0])
-                momentum = tensors[f"momentum/{name}"].lerp_(gradient, 1 - _MOMENTUM)
-                if _is_muon(name):
-                    direction = _orthogonalised(gradient.lerp_(momentum, _MOMENTUM))
-                    weight.mul_(1 - rate * schedule.decay).sub_(direction, alpha=rate)
-                else:
-                    _adam_step(weight, gradient, momentum, tensors[f"squares/{name}"], rate, step)
+            list(pool.map(partial(update, step), weights, zip(*parts, strict=True)))
             last = step + 1 == schedule.steps
             if checkpoint and (last or time.monotonic() - saved_at >= SAVE_SECONDS):
                 checkpoint.save(_arrays(tensors) | {"done": np.array(step + 1)})
