@@ -11,10 +11,10 @@ from daskfacesr.models.recipe import Recipe
 READY = "ready"
 """What users call it, and what it has in place of a bank's digest."""
 READY_METHODS = {
-    4: Portrait(steps=5000, rate=0.004),
-    2: Portrait(steps=3500, rate=0.004, start="x4"),
+    4: Portrait(steps=24_000, batch=64, rate=0.01, start="random"),
+    2: Portrait(steps=3000, batch=64, rate=0.004, start="x4"),
 }
-"""The parameters of the last fit of each."""
+"""As in recipes/ready.sh."""
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import isqrt, prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,17 +10,28 @@ from daskfacesr.imaging.resample import bicubic_matrix
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods.network.layers import Weights
 
+
+class _Level(NamedTuple):
+    """A run of residual blocks. Each is a 3x3 layer to `inner` channels, a ReLU and a layer back."""
+
+    blocks: int
+    channels: int
+    inner: int
+    back_side: int = 1
+    """At 1, nearly all the arithmetic is followed by a ReLU, which makes it count for more."""
+
+
 _PORTRAIT_FEATURES = 8
-_PORTRAIT_LEVELS = ((48, 4), (64, 2), (96, 2))
+_PORTRAIT_LEVELS = (_Level(7, 32, 48), _Level(3, 64, 64), _Level(3, 96, 112))
 
 
 def new_portrait(scale: int, random: np.random.Generator) -> Weights:
-    channels = _PORTRAIT_LEVELS[0][0]
+    channels = _PORTRAIT_LEVELS[0].channels
     return (
         new_layer("head", (channels, _PORTRAIT_FEATURES, 3, 3), random)
         | _new_body("body", _PORTRAIT_LEVELS, random)
         # A zero tail starts training from plain interpolation.
-        | new_layer("tail", (3 * scale**2, channels, 3, 3), None)
+        | new_layer("tail", (3 * scale**2, channels, 1, 1), None)
     )
 
 
@@ -38,7 +50,7 @@ def new_member(
     return (
         new_layer(f"{member}.head", (channels, 2, 5, 5), random)
         | {f"{member}.position": np.zeros((1, channels, *small), np.float32)}
-        | _new_body(f"{member}.body", [(channels, blocks)], random)
+        | _new_body(f"{member}.body", [_Level(blocks, channels, channels, 3)], random)
         | new_layer(f"{member}.body.mirror", (channels, channels, 1, 1), random)
         | new_layer(f"{member}.tail", (scale**2, channels, 3, 3), None)
     )
@@ -50,15 +62,15 @@ def new_layer(name: str, shape: tuple[int, ...], random: np.random.Generator | N
     return {name: kernel.astype(np.float32), f"{name}.bias": np.zeros(shape[0], np.float32)}
 
 
-def _new_body(name: str, levels: Sequence[tuple[int, int]], random: np.random.Generator) -> Weights:
-    """`levels` holds the channels and blocks at full size, at half size, and so on."""
-    (channels, blocks), *coarser = levels
+def _new_body(name: str, levels: Sequence[_Level], random: np.random.Generator) -> Weights:
+    """`levels` are at full size, at half size, and so on."""
+    (blocks, channels, inner, side), *coarser = levels
     weights: Weights = {}
     for index in range(blocks):
-        for layer in "first", "second":
-            weights |= new_layer(f"{name}.{index}.{layer}", (channels, channels, 3, 3), random)
+        weights |= new_layer(f"{name}.{index}.first", (inner, channels, 3, 3), random)
+        weights |= new_layer(f"{name}.{index}.second", (channels, inner, side, side), random)
     if coarser:
-        wider = coarser[0][0]
+        wider = coarser[0].channels
         weights |= new_layer(f"{name}.down", (wider, channels, 3, 3), random)
         weights |= _new_body(f"{name}.half", coarser, random)
         weights |= new_layer(f"{name}.up", (4 * channels, wider, 1, 1), random)
