@@ -19,7 +19,7 @@ Maps = Any
 """A tensor, or a value in a graph. Both have +, -, *, / and @."""
 
 YCC = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
-PORTRAIT_REACH = 48
+PORTRAIT_REACH = 40
 """No output pixel depends on input further away. A multiple of the coarsest level's pixel."""
 _INPUT_CENTRE, _INPUT_SPREAD, _OUTPUT_SPREAD = 100, 50, 20
 
