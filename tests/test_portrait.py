@@ -96,6 +96,7 @@ def test_tiles_leave_no_seams(monkeypatch):
         return whole(tile)
 
     monkeypatch.setattr(running, "TILE", 60)
+    monkeypatch.setattr(running, "_POOLED_PIXELS", 20_000)  # the whole is past it, and no tile is
     assert farthest(running.tiled(watched, 4)(scene), whole(scene)) == 0
     assert max(sides) == 60 + 2 * PORTRAIT_REACH
 

@@ -21,13 +21,17 @@ _FATAL_ONLY = 4
 """Its log would repeat, on stderr, the errors that it raises."""
 
 
-def session(onnx: bytes) -> Any:
-    """An `InferenceSession` on one thread. Several threads may call its `run` at once."""
+def session(onnx: bytes, *, pooled: bool = True) -> Any:
+    """An `InferenceSession` on one thread. Several threads may call its `run` at once.
+
+    A pool of memory spares large images their page faults, but grows under many small shapes.
+    """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY
     # It would keep a memory plan for each input shape that it has seen.
     options.enable_mem_pattern = False
+    options.enable_cpu_mem_arena = pooled
     # A graph may name files to take weights from. Under this path there can be none.
     options.add_session_config_entry(
         "session.model_external_initializers_file_folder_path", os.devnull

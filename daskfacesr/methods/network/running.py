@@ -1,5 +1,6 @@
 """Restoring with a stored graph: a few faces at a time, and large images in tiles."""
 
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -13,6 +14,8 @@ INPUT = "small"
 TILE = 384
 """The side of the part of a large image that one run restores. A multiple of 4."""
 _CACHED_PIXELS = 3000
+_POOLED_PIXELS = 40_000
+"""Past this, a run needs more memory than glibc keeps for the next one."""
 
 
 def as_arrays(graph: bytes) -> Arrays:
@@ -26,9 +29,11 @@ def batch_rows(size: Size) -> int:
 def runner(graph: bytes | Array) -> Restorer:
     from daskfacesr.methods.network.engine import session  # slow to import
 
-    network = session(bytes(graph))
+    for_small = session(bytes(graph), pooled=False)
+    for_large = cache(lambda: session(bytes(graph)))
 
     def run(batch: Faces) -> Faces:
+        network = for_large() if Size.of(batch).pixels > _POOLED_PIXELS else for_small
         return network.run(None, {INPUT: batch})[0]
 
     return lambda faces: in_batches(run, batch_rows(Size.of(faces)), faces)
