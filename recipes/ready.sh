@@ -26,5 +26,5 @@ if [ ! -d "$work/x4.zarr" ]; then
     python -m recipes.drawn_pictures "$work/train"
 fi
 fit 4 --set start=random --set steps=24000 --set rate=0.01
-# This starts from the weights that the last line put in the package.
+# This starts from the weights that the fit above put in the package.
 fit 2 --set start=x4 --set steps=3000 --set rate=0.004

@@ -12,7 +12,7 @@ from daskfacesr.methods.network.layers import Weights
 
 
 class _Level(NamedTuple):
-    """A run of residual blocks. Each is a 3x3 layer to `inner` channels, a ReLU and a layer back."""
+    """Residual blocks: each a 3x3 layer to `inner` channels, a ReLU and a layer back."""
 
     blocks: int
     channels: int
