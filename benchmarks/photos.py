@@ -27,8 +27,8 @@ from benchmarks.timing import against, describe_machine, show
 from daskfacesr.evaluate.scores import Scoring
 from daskfacesr.imaging.boxes import is_large, window
 from daskfacesr.imaging.types import Size
+from daskfacesr.io.image_files import decode
 from daskfacesr.models.detector import Detector
-from daskfacesr.sources.image_files import decode
 
 SCALE = 4
 BOX = ["x", "y", "width", "height"]

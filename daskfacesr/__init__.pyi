@@ -1,3 +1,12 @@
+from .api.compare import compare as compare
+from .api.export import export as export
+from .api.fit import fit as fit
+from .api.hallucinate import hallucinate as hallucinate
+from .api.ingest import ingest as ingest
+from .api.open import load_model as load_model
+from .api.open import open as open
+from .api.report import report as report
+from .api.status import status as status
 from .errors import Refused as Refused
 from .errors import RunFailed as RunFailed
 from .imaging.degrade import Degradation as Degradation
@@ -5,13 +14,4 @@ from .methods.method import Method as Method
 from .methods.method import parameter as parameter
 from .methods.pairs import Pairs as Pairs
 from .models.model import Model as Model
-from .stages.compare import compare as compare
-from .stages.export import export as export
-from .stages.fit import fit as fit
-from .stages.hallucinate import hallucinate as hallucinate
-from .stages.ingest import ingest as ingest
-from .stages.open import load_model as load_model
-from .stages.open import open as open
-from .stages.report import report as report
-from .stages.status import status as status
 from .version import __version__ as __version__

@@ -24,9 +24,9 @@ def main(bank: str, model: str, subjects: str | None, **options: Any) -> int:
     With --method portrait, it adapts the ready model to unaligned images of any sizes.
     The fit runs on this machine. A cluster is used only to ingest a folder of images.
     """
+    from daskfacesr.api.fit import fit_recipe
     from daskfacesr.pipeline.detect import Finder
     from daskfacesr.pipeline.summary import SOME_FACES_FAILED
-    from daskfacesr.stages.fit import fit_recipe
 
     recipe = Recipe.of(**{key: options.pop(key) for key in (*DEFAULTS, "parameters")})
     finder = Finder.of(*map(options.pop, ("detect", "detector", "boxes")))

@@ -56,7 +56,7 @@ def main(input: str | None, output: str | None, demo: bool, **options: Any) -> i
     if demo:
         if input or any(options.pop(name) for name in _NOT_FOR_THE_DEMO):
             raise click.UsageError("--demo brings its own faces: give it no paths and no mode.")
-        from daskfacesr.stages.demo import run_demo
+        from daskfacesr.api.demo import run_demo
 
         return run_demo(**options).exit_code
     if input is None or output is None:

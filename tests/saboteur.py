@@ -12,9 +12,9 @@ from daskfacesr.cluster.broadcast import Parcel
 from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.pipeline.fill import Filler
 from daskfacesr.pipeline.write_files import FileWriter
-from daskfacesr.storage.chunk_writer import ChunkWriter
-from daskfacesr.storage.held_out import HeldOutFolds
-from daskfacesr.storage.manifest import Manifest
+from daskfacesr.store.chunk_writer import ChunkWriter
+from daskfacesr.store.held_out import HeldOutFolds
+from daskfacesr.store.manifest import Manifest
 
 HELD_FROM = 3
 current = threading.local()

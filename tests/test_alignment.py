@@ -9,8 +9,8 @@ from daskfacesr.errors import BadImage
 from daskfacesr.evaluate.metrics import psnr
 from daskfacesr.imaging.align import align, template
 from daskfacesr.imaging.types import Size
-from daskfacesr.sources.location import Location
-from daskfacesr.sources.tables import match_rows, read_boxes, read_landmarks
+from daskfacesr.io.location import Location
+from daskfacesr.io.tables import match_rows, read_boxes, read_landmarks
 from tests.samples import read, write_folder
 
 POINTS = np.array([[128.5, 150.25], [199.0, 147.75], [163.5, 224.0]])

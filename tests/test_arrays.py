@@ -13,9 +13,9 @@ import zarr
 
 import daskfacesr
 from daskfacesr import Refused
-from daskfacesr.sources.location import Location
-from daskfacesr.sources.zarr_arrays import ZarrFaces
-from daskfacesr.storage.models import write_model
+from daskfacesr.io.location import Location
+from daskfacesr.io.zarr_arrays import ZarrFaces
+from daskfacesr.store.models import write_model
 from tests.samples import farthest, read, tinted, write_array, write_folder
 
 NAMES = [f"person{9 - row}.png" for row in range(10)]

@@ -10,7 +10,7 @@ from daskfacesr.errors import Refused
 from daskfacesr.evaluate.copies import copied, photos, signatures
 from daskfacesr.evaluate.folds import assign_folds
 from daskfacesr.imaging.types import strings
-from daskfacesr.sources.orl import orl_files
+from daskfacesr.io.orl import orl_files
 
 
 @pytest.fixture(scope="module")

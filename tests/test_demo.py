@@ -7,9 +7,9 @@ from click.testing import CliRunner
 from PIL import Image
 
 import daskfacesr
+from daskfacesr.api.demo import run_demo
 from daskfacesr.errors import Refused
-from daskfacesr.sources import demo_portraits
-from daskfacesr.stages.demo import run_demo
+from daskfacesr.io import demo_portraits
 from jobs.hallucinate import main
 
 

@@ -9,8 +9,8 @@ from PIL import Image
 from PIL.ExifTags import IFD, Base
 
 from daskfacesr.errors import BadImage
-from daskfacesr.sources.encoders import ENCODINGS, encode
-from daskfacesr.sources.image_files import decode, upright_exif
+from daskfacesr.io.encoders import ENCODINGS, encode
+from daskfacesr.io.image_files import decode, upright_exif
 from tests.image_samples import heic, saved
 from tests.samples import farthest, tinted
 

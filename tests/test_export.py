@@ -12,7 +12,7 @@ from PIL import Image
 
 import daskfacesr
 from daskfacesr import Refused
-from daskfacesr.storage.export_folder import file_names
+from daskfacesr.store.export_folder import file_names
 from tests.samples import modified, read, tinted, write_folder
 from tests.test_image_files import saved
 

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import daskfacesr
 from daskfacesr import Refused
+from daskfacesr.io.files import FileSource
 from daskfacesr.limits import DRIVER_BYTES_A_FILE
 from daskfacesr.pipeline import files
-from daskfacesr.sources.files import FileSource
 from tests.samples import farthest, modified, read, tinted, write_array, write_folder
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import daskfacesr
-from daskfacesr.sources.location import EXPORT_MARK
+from daskfacesr.io.location import EXPORT_MARK
 from tests.moments import put_back, state_of
 from tests.samples import write_folder
 

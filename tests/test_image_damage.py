@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from daskfacesr.errors import BadImage
-from daskfacesr.sources.encoders import encode
-from daskfacesr.sources.image_files import decode, read_header
+from daskfacesr.io.encoders import encode
+from daskfacesr.io.image_files import decode, read_header
 from tests.image_samples import heic, jxl, saved
 from tests.samples import tinted
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from daskfacesr.errors import BadImage
-from daskfacesr.sources.image_files import decode, read_header
+from daskfacesr.io.image_files import decode, read_header
 from tests.image_samples import DNG, PREVIEW, heic, jxl, png, saved, tiff
 from tests.samples import farthest, tinted
 

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from daskfacesr.errors import BadImage, Refused
-from daskfacesr.sources.listing import list_files
-from daskfacesr.sources.location import EXPORT_MARK, UNFINISHED, UNFINISHED_MARK, Location
+from daskfacesr.io.listing import list_files
+from daskfacesr.io.location import EXPORT_MARK, UNFINISHED, UNFINISHED_MARK, Location
 from tests.image_samples import tar, write
 
 NOISE = np.random.default_rng(0).integers(0, 16, 100_000, np.uint8).tobytes()

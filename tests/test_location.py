@@ -9,19 +9,19 @@ from types import SimpleNamespace
 import pytest
 
 from daskfacesr.errors import Refused
-from daskfacesr.sources.location import Location
-from daskfacesr.storage.lease import lease
+from daskfacesr.io.location import Location
+from daskfacesr.store.lease import lease
 
 
 @pytest.fixture
 def file(tmp_path, monkeypatch):
-    monkeypatch.setattr("daskfacesr.storage.lease._BEAT_SECONDS", 0.05)
-    monkeypatch.setattr("daskfacesr.storage.lease._STALE_SECONDS", 0.6)
+    monkeypatch.setattr("daskfacesr.store.lease._BEAT_SECONDS", 0.05)
+    monkeypatch.setattr("daskfacesr.store.lease._STALE_SECONDS", 0.6)
     return Location.parse(tmp_path / "new" / "out.zarr" / "lease")
 
 
 def test_windows_paths_contain_what_is_below_them(monkeypatch):
-    monkeypatch.setattr("daskfacesr.sources.location.os", SimpleNamespace(path=ntpath))
+    monkeypatch.setattr("daskfacesr.io.location.os", SimpleNamespace(path=ntpath))
     out = Location(r"C:\Photos\out")
     face = out / "ann/1.png"
     assert (face.url, face.name, face.relative_to(out)) == (
@@ -53,7 +53,7 @@ def test_a_live_lease_from_another_host_is_respected(file, monkeypatch):
 
 
 def test_a_run_that_lost_its_lease_leaves_the_new_one_alone(file, monkeypatch):
-    monkeypatch.setattr("daskfacesr.storage.lease._BEAT_SECONDS", 60)
+    monkeypatch.setattr("daskfacesr.store.lease._BEAT_SECONDS", 60)
     with lease(file, file.parent):
         file.write(b'{"host": "elsewhere"}')
     assert file.read() == b'{"host": "elsewhere"}'

@@ -22,7 +22,7 @@ from daskfacesr.methods.network.layers import aligned_pixels
 from daskfacesr.methods.network.running import runner
 from daskfacesr.methods.network.tensors import TensorOperations, tensor
 from daskfacesr.methods.pairs import Pairs
-from daskfacesr.storage.migrate_net import upgraded_net
+from daskfacesr.store.migrate_net import upgraded_net
 from tests.samples import farthest
 
 SMALL_NET = {"steps": 500, "channels": 16, "blocks": 2}
@@ -94,7 +94,7 @@ def test_without_pytorch_models_apply_and_migrate_and_a_fit_says_what_to_install
 import sys
 sys.modules["torch"] = None
 import numpy, daskfacesr
-import daskfacesr.methods.network.graphs, daskfacesr.storage.migrate_net
+import daskfacesr.methods.network.graphs, daskfacesr.store.migrate_net
 from daskfacesr.models.ready import ready_model
 for model in daskfacesr.load_model(sys.argv[1]), ready_model():
     print(model(numpy.zeros((1, 14, 11), "uint8")).shape)

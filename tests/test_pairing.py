@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from daskfacesr.sources.pairing import AMBIGUOUS, MISSING, pair_names
+from daskfacesr.io.pairing import AMBIGUOUS, MISSING, pair_names
 
 
 @pytest.mark.parametrize(

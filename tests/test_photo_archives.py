@@ -22,8 +22,8 @@ STORES = "out.photos.zarr", "out.input.zarr", "out.zarr"
 # Runs the command, and dies just before the second receipt or file is put into one output.
 KILLING = """
 import itertools, os, runpy, signal, sys
-from daskfacesr.storage.chunk_writer import ChunkWriter
-from daskfacesr.storage.export_folder import ExportFolder
+from daskfacesr.store.chunk_writer import ChunkWriter
+from daskfacesr.store.export_folder import ExportFolder
 
 output, calls = sys.argv.pop(1), itertools.count(1)
 

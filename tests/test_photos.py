@@ -14,10 +14,10 @@ from daskfacesr.errors import Refused
 from daskfacesr.imaging.boxes import window
 from daskfacesr.imaging.color import over_white
 from daskfacesr.imaging.types import Size
+from daskfacesr.io import encoders, png_writer
+from daskfacesr.io.encoders import encode
+from daskfacesr.io.image_files import decode
 from daskfacesr.pipeline import detect, paste
-from daskfacesr.sources import encoders, png_writer
-from daskfacesr.sources.encoders import encode
-from daskfacesr.sources.image_files import decode
 from tests.image_samples import saved
 from tests.samples import farthest, read, write_folder
 from tests.scenes import HEAD, files_in, scene, write_boxes

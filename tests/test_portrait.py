@@ -10,6 +10,7 @@ from skimage import data
 
 from benchmarks.reductions import REDUCTIONS, bicubic, gains, pillow_bicubic, sharpened
 from daskfacesr.errors import Refused
+from daskfacesr.io.orl import orl_files
 from daskfacesr.methods.network import running, trainer
 from daskfacesr.methods.network.export import stored_weights
 from daskfacesr.methods.network.graphs import portrait_graph
@@ -20,7 +21,6 @@ from daskfacesr.methods.portrait import READY_SCALES, as_picture, ready_graph
 from daskfacesr.models.adapt import adapt
 from daskfacesr.models.ready import ready_model
 from daskfacesr.models.recipe import Recipe
-from daskfacesr.sources.orl import orl_files
 from tests.samples import farthest
 
 each_scale = pytest.mark.parametrize("scale", READY_SCALES)

@@ -15,10 +15,10 @@ from s3fs import S3FileSystem
 
 import daskfacesr
 from daskfacesr.errors import BadImage
-from daskfacesr.sources.listing import list_files
-from daskfacesr.sources.location import Location
-from daskfacesr.sources.remote import Remote
-from daskfacesr.storage.lease import lease
+from daskfacesr.io.listing import list_files
+from daskfacesr.io.location import Location
+from daskfacesr.io.remote import Remote
+from daskfacesr.store.lease import lease
 from tests.image_samples import saved, tar
 from tests.processes import Processes, free_port, wait_for
 from tests.samples import farthest, read, write_array, write_folder
@@ -123,7 +123,7 @@ def test_a_folder_made_in_a_console_is_empty(s3):
 def test_a_stale_lease_on_s3_is_taken_over_however_the_server_words_its_refusal(s3, monkeypatch):
     file, exists = BUCKET / "out.zarr/lease", Remote.exists
     file.write(b'{"host": "elsewhere", "pid": 1}')
-    monkeypatch.setattr("daskfacesr.storage.lease._STALE_SECONDS", 0.3)
+    monkeypatch.setattr("daskfacesr.store.lease._STALE_SECONDS", 0.3)
     # As when the other run wrote between our look and our write: the server answers 412.
     looks = iter([False])
     monkeypatch.setattr(Remote, "exists", lambda self: next(looks, True) and exists(self))

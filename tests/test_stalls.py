@@ -13,8 +13,8 @@ from distributed import Client, LocalCluster, Status
 from daskfacesr.cluster.connection import Cluster
 from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.errors import RunFailed
+from daskfacesr.io.arrays import ArrayFaces
 from daskfacesr.options import RunOptions
-from daskfacesr.sources.arrays import ArrayFaces
 from tests.processes import wait_for
 from tests.samples import write_array
 

@@ -7,9 +7,9 @@ import pytest
 
 import daskfacesr
 from daskfacesr import Refused
+from daskfacesr.io.location import Location
 from daskfacesr.pipeline.restore import Restore
-from daskfacesr.sources.location import Location
-from daskfacesr.storage.groups import claimed
+from daskfacesr.store.groups import claimed
 from tests.samples import flip_a_bit, modified, write_folder
 
 

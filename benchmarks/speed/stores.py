@@ -17,9 +17,9 @@ from benchmarks.speed.bench import Bench, Row, seconds
 from benchmarks.timing import rates
 from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.types import Faces
-from daskfacesr.sources.location import Location
-from daskfacesr.storage.chunk_files import PixelWriter
-from daskfacesr.storage.schema import Schema
+from daskfacesr.io.location import Location
+from daskfacesr.store.chunk_files import PixelWriter
+from daskfacesr.store.schema import Schema
 
 
 def zarr_to_zarr(bench: Bench) -> Iterator[Row]:

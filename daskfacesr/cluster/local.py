@@ -32,7 +32,7 @@ class LocalHost:
             workers=options.workers,
             dashboard_address=options.dashboard_address,
             patience=options.patience,
-            preload=[name for name in list(sys.modules) if name.startswith("daskfacesr.stages.")],
+            preload=[name for name in list(sys.modules) if name.startswith("daskfacesr.api.")],
             settings=_callers_settings(),
         )
         search_path = os.pathsep.join(map(os.path.abspath, sys.path))

@@ -10,6 +10,7 @@ from typing import Any
 
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.degrade import Degradation
+from daskfacesr.io.location import Location
 from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
@@ -17,7 +18,6 @@ from daskfacesr.models.ready import READY
 from daskfacesr.models.recipe import DEFAULTS
 from daskfacesr.pipeline.inputs import Named, named
 from daskfacesr.pipeline.request import saved_or_ready
-from daskfacesr.sources.location import Location
 
 BASELINE, SMALL = "bicubic", "small"
 _LONGEST_STEM = 100

@@ -10,6 +10,7 @@ from daskfacesr.errors import Refused
 from daskfacesr.evaluate.folds import assign_folds
 from daskfacesr.imaging.degrade import SCALES
 from daskfacesr.imaging.types import Array, Size
+from daskfacesr.io.faces import Columns, FaceSource
 from daskfacesr.methods.method import Arrays
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.pipeline.compare_steps import Partners
@@ -19,8 +20,7 @@ from daskfacesr.pipeline.intake import at_near_sizes, at_one_size, at_own_sizes
 from daskfacesr.pipeline.output import Overwrite
 from daskfacesr.pipeline.overlap import Overlap, require_unseen
 from daskfacesr.pipeline.readers import OwnSize
-from daskfacesr.sources.faces import Columns, FaceSource
-from daskfacesr.storage.bank import Bank
+from daskfacesr.store.bank import Bank
 
 
 @dataclass(kw_only=True)

@@ -12,6 +12,7 @@ from daskfacesr.evaluate.scores import Scoring
 from daskfacesr.evaluate.subjects import require_match
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.types import Size
+from daskfacesr.io.location import Location
 from daskfacesr.methods.bicubic import Bicubic
 from daskfacesr.methods.pairs import Pairs
 from daskfacesr.models.model import Model
@@ -28,11 +29,10 @@ from daskfacesr.pipeline.output import Output, claim
 from daskfacesr.pipeline.restore import Restore
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.sources.location import Location
-from daskfacesr.storage import groups
-from daskfacesr.storage.bank import Bank
-from daskfacesr.storage.held_out import HeldOutFolds
-from daskfacesr.storage.table import Table
+from daskfacesr.store import groups
+from daskfacesr.store.bank import Bank
+from daskfacesr.store.held_out import HeldOutFolds
+from daskfacesr.store.table import Table
 
 _STAND_INS = 4
 

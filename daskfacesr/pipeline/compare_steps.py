@@ -17,12 +17,12 @@ from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.io.faces import OK, Columns, FaceSource, Rows, Shape, require_readable
+from daskfacesr.io.pairing import AMBIGUOUS, MISSING, pair_names
 from daskfacesr.pipeline.face_pictures import exported_names
 from daskfacesr.pipeline.restore import Restore, Share
-from daskfacesr.sources.faces import OK, Columns, FaceSource, Rows, Shape, require_readable
-from daskfacesr.sources.pairing import AMBIGUOUS, MISSING, pair_names
-from daskfacesr.storage.schema import Schema
-from daskfacesr.storage.table import Table
+from daskfacesr.store.schema import Schema
+from daskfacesr.store.table import Table
 
 _UNPAIRED = {MISSING: "no file has its name", AMBIGUOUS: "its name fits more than one file"}
 

@@ -14,6 +14,10 @@ from daskfacesr.console import counted, log
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.imaging.boxes import HEAD, is_large
 from daskfacesr.imaging.types import Array, Faces
+from daskfacesr.io.faces import OK
+from daskfacesr.io.listing import Entries, Listing
+from daskfacesr.io.location import Location, PathLike
+from daskfacesr.io.tables import read_boxes
 from daskfacesr.limits import MOST_FACES_PER_PHOTO, WIDTH_OF_LARGE_FACE
 from daskfacesr.models.detector import Detector
 from daskfacesr.pipeline.file_rows import FileRow, FileRows, face_rows
@@ -22,12 +26,8 @@ from daskfacesr.pipeline.intake import Intake, matched
 from daskfacesr.pipeline.output import Output
 from daskfacesr.pipeline.readers import CROP_COLUMNS, FILE_COLUMNS, Crops, Made, OwnSize
 from daskfacesr.pipeline.spec import IngestSpec
-from daskfacesr.sources.faces import OK
-from daskfacesr.sources.listing import Entries, Listing
-from daskfacesr.sources.location import Location, PathLike
-from daskfacesr.sources.tables import read_boxes
-from daskfacesr.storage.schema import TEXT, Schema
-from daskfacesr.storage.table import NO_IMAGE, Table
+from daskfacesr.store.schema import TEXT, Schema
+from daskfacesr.store.table import NO_IMAGE, Table
 
 _PHOTO_COLUMNS = {"boxes": TEXT} | dict.fromkeys(("faces", "width", "height", "file_crc"), "uint32")
 _PHOTOS_A_CHUNK, _CROPS_A_CHUNK = 64, 1024

@@ -11,13 +11,13 @@ from daskfacesr.errors import BadImage
 from daskfacesr.imaging.color import with_channels
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.types import Array
+from daskfacesr.io.encoders import ENCODINGS, encode
+from daskfacesr.io.faces import OK, Columns
+from daskfacesr.io.image_files import decode
 from daskfacesr.pipeline.write_files import Picture
-from daskfacesr.sources.encoders import ENCODINGS, encode
-from daskfacesr.sources.faces import OK, Columns
-from daskfacesr.sources.image_files import decode
-from daskfacesr.storage.chunk_files import Damaged
-from daskfacesr.storage.export_folder import file_names
-from daskfacesr.storage.table import Table
+from daskfacesr.store.chunk_files import Damaged
+from daskfacesr.store.export_folder import file_names
+from daskfacesr.store.table import Table
 
 _FACE_OF_PHOTO = re.compile(r"(.*?)(\.\w+)?#(\d+)", re.DOTALL)
 _SECONDS_A_FILE, _SECONDS_A_BYTE = 1e-4, 1e-8

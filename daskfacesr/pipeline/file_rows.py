@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from isal.isal_zlib import crc32
 
-from daskfacesr.sources.entries import Entries, Entry, stamp_of
+from daskfacesr.io.entries import Entries, Entry, stamp_of
 
 
 class FileRow(NamedTuple):

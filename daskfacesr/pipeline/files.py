@@ -18,6 +18,10 @@ from daskfacesr.console import log
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.imaging.batches import evenly
 from daskfacesr.imaging.types import Array
+from daskfacesr.io.faces import OK
+from daskfacesr.io.image_files import has_image_suffix
+from daskfacesr.io.listing import Entries, Entry, Listing, list_files
+from daskfacesr.io.location import Location
 from daskfacesr.limits import DRIVER_BYTES_A_FILE
 from daskfacesr.pipeline.file_rows import FileRows
 from daskfacesr.pipeline.fill import Chunk, fill
@@ -26,12 +30,8 @@ from daskfacesr.pipeline.read_files import Placed, Reader, ReadFiles
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.pipeline.survey import Findings, survey
-from daskfacesr.sources.faces import OK
-from daskfacesr.sources.image_files import has_image_suffix
-from daskfacesr.sources.listing import Entries, Entry, Listing, list_files
-from daskfacesr.sources.location import Location
-from daskfacesr.storage import groups
-from daskfacesr.storage.schema import PENDING, Schema
+from daskfacesr.store import groups
+from daskfacesr.store.schema import PENDING, Schema
 
 Given = Location | list[Location]
 EVERY_FILE = 1 << 62

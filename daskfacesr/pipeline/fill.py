@@ -13,15 +13,15 @@ from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.console import counted, log, progress
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.types import strings
+from daskfacesr.io.faces import OK, Columns
+from daskfacesr.io.location import Location
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.sources.faces import OK, Columns
-from daskfacesr.sources.location import Location
-from daskfacesr.storage.chunk_files import Damaged
-from daskfacesr.storage.chunk_writer import Batch, ChunkWriter
-from daskfacesr.storage.receipts import Receipt, Tally, added
-from daskfacesr.storage.schema import PENDING
-from daskfacesr.storage.staging import Staging
-from daskfacesr.storage.table import Table
+from daskfacesr.store.chunk_files import Damaged
+from daskfacesr.store.chunk_writer import Batch, ChunkWriter
+from daskfacesr.store.receipts import Receipt, Tally, added
+from daskfacesr.store.schema import PENDING
+from daskfacesr.store.staging import Staging
+from daskfacesr.store.table import Table
 
 KILLED = "its chunk killed every worker that ran it; the usual cause is too little memory"
 _GIVEN_UP = "given up"

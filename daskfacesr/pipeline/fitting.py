@@ -22,11 +22,11 @@ from daskfacesr.pipeline.intake import at_own_sizes
 from daskfacesr.pipeline.output import Output
 from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.spec import ModelSpec
-from daskfacesr.storage import groups
-from daskfacesr.storage.bank import Bank
-from daskfacesr.storage.images import Images
-from daskfacesr.storage.models import read_model, write_model
-from daskfacesr.storage.opening import given_as
+from daskfacesr.store import groups
+from daskfacesr.store.bank import Bank
+from daskfacesr.store.images import Images
+from daskfacesr.store.models import read_model, write_model
+from daskfacesr.store.opening import given_as
 
 
 @contextmanager

@@ -15,6 +15,10 @@ from daskfacesr.cluster.connection import Cluster
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import relabelled, require_match
 from daskfacesr.imaging.types import Size
+from daskfacesr.io.arrays import ArrayFaces
+from daskfacesr.io.faces import FaceSource, Shape
+from daskfacesr.io.listing import root_of
+from daskfacesr.io.location import Location
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.pipeline.detect import Finder, count_photos, cut_out, find_faces
 from daskfacesr.pipeline.files import FilePlan, Given, listed
@@ -22,12 +26,8 @@ from daskfacesr.pipeline.intake import Intake, at_one_size
 from daskfacesr.pipeline.output import Output, Overwrite, claim
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.sources.arrays import ArrayFaces
-from daskfacesr.sources.faces import FaceSource, Shape
-from daskfacesr.sources.listing import root_of
-from daskfacesr.sources.location import Location
-from daskfacesr.storage.bank import Bank
-from daskfacesr.storage.opening import open_faces, store_at
+from daskfacesr.store.bank import Bank
+from daskfacesr.store.opening import open_faces, store_at
 
 Named = Given | ArrayFaces
 """What a caller gave as faces, once it is known to be there."""

@@ -14,6 +14,10 @@ from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import announce_people, subjects_of
 from daskfacesr.imaging.align import POINT_NAMES, template
 from daskfacesr.imaging.types import Array, Size
+from daskfacesr.io.faces import Shape
+from daskfacesr.io.listing import Entries
+from daskfacesr.io.location import Location
+from daskfacesr.io.tables import match_rows
 from daskfacesr.pipeline.checks import require_face_size
 from daskfacesr.pipeline.file_rows import FileRows, face_rows
 from daskfacesr.pipeline.files import EVERY_FILE, FilePlan
@@ -21,12 +25,8 @@ from daskfacesr.pipeline.output import choose_chunk_size, shape_holding
 from daskfacesr.pipeline.read_files import Reader
 from daskfacesr.pipeline.readers import FILE_COLUMNS, PHOTO_COLUMN, OneSize, OwnSize
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.sources.faces import Shape
-from daskfacesr.sources.listing import Entries
-from daskfacesr.sources.location import Location
-from daskfacesr.sources.tables import match_rows
-from daskfacesr.storage.schema import Schema
-from daskfacesr.storage.table import Table
+from daskfacesr.store.schema import Schema
+from daskfacesr.store.table import Table
 
 LARGEST_CHUNK, LARGEST_CHUNK_OF_PHOTOS = 4096, 512
 _PIXEL_BYTES_A_FILE_BYTE = 8

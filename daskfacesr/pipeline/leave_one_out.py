@@ -19,15 +19,15 @@ from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.console import progress
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.types import Array, Faces
+from daskfacesr.io.faces import FaceSource
 from daskfacesr.methods.pairs import Pairs
 from daskfacesr.models.model import Model, Restored, fold_models
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.pipeline.mirror import Mirror
 from daskfacesr.pipeline.restore import small_and_truth
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.sources.faces import FaceSource
-from daskfacesr.storage.bank import Bank
-from daskfacesr.storage.held_out import HeldOutFolds
+from daskfacesr.store.bank import Bank
+from daskfacesr.store.held_out import HeldOutFolds
 
 _SECONDS_A_FOLD = 0.3
 

@@ -11,14 +11,14 @@ from daskfacesr.cluster.connection import Cluster
 from daskfacesr.imaging.batches import evenly
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.types import Array, Size
+from daskfacesr.io.faces import OK, FaceSource, Shape
 from daskfacesr.pipeline.fill import Chunk, Filler, Tasks, fill, is_settled, stale_tasks
 from daskfacesr.pipeline.output import Output, Overwrite, choose_chunk_size, shape_holding
 from daskfacesr.pipeline.restore import Restore, Share
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.sources.faces import OK, FaceSource, Shape
-from daskfacesr.storage.schema import PENDING
-from daskfacesr.storage.table import Table
+from daskfacesr.store.schema import PENDING
+from daskfacesr.store.table import Table
 
 _SAMPLE = 64
 _SECONDS_A_PIXEL = 2e-9

@@ -9,15 +9,15 @@ from daskfacesr.cluster.connection import Cluster
 from daskfacesr.console import gibibytes
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array
+from daskfacesr.io.faces import Shape
+from daskfacesr.io.location import Location
 from daskfacesr.limits import LARGEST_CHUNK_BYTES
 from daskfacesr.pipeline.rebuild import rebuilt
 from daskfacesr.pipeline.spec import Spec
-from daskfacesr.sources.faces import Shape
-from daskfacesr.sources.location import Location
-from daskfacesr.storage import groups
-from daskfacesr.storage.schema import Schema
-from daskfacesr.storage.staging import Staging
-from daskfacesr.storage.table import Table
+from daskfacesr.store import groups
+from daskfacesr.store.schema import Schema
+from daskfacesr.store.staging import Staging
+from daskfacesr.store.table import Table
 
 _CHUNK_BYTES = 96 << 20
 _OUTGROWN = 2

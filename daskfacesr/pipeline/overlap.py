@@ -14,10 +14,10 @@ from daskfacesr.imaging.color import luminance, split_alpha
 from daskfacesr.imaging.fingerprint import fingerprints, person_prints
 from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.imaging.types import Array
+from daskfacesr.io.faces import FaceSource, Part, by_shape
 from daskfacesr.methods.method import Arrays
 from daskfacesr.pipeline.fill import is_settled
-from daskfacesr.sources.faces import FaceSource, Part, by_shape
-from daskfacesr.storage.table import Table
+from daskfacesr.store.table import Table
 
 _SECONDS_A_FACE = 1e-4
 

@@ -14,18 +14,18 @@ from daskfacesr.imaging.blend import RestoredFace, pasted_bands
 from daskfacesr.imaging.boxes import window
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.types import Size, strings
+from daskfacesr.io.encoders import encode_bands, require_encodable
+from daskfacesr.io.entries import stamp_of
+from daskfacesr.io.faces import OK, Columns
+from daskfacesr.io.image_files import decode, upright_exif
+from daskfacesr.io.listing import Entry, FileSource, Listing
+from daskfacesr.io.location import Location
 from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
 from daskfacesr.pipeline.readers import BOX_COLUMNS
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.write_files import Picture
-from daskfacesr.sources.encoders import encode_bands, require_encodable
-from daskfacesr.sources.entries import stamp_of
-from daskfacesr.sources.faces import OK, Columns
-from daskfacesr.sources.image_files import decode, upright_exif
-from daskfacesr.sources.listing import Entry, FileSource, Listing
-from daskfacesr.sources.location import Location
-from daskfacesr.storage.images import Images
-from daskfacesr.storage.table import Table
+from daskfacesr.store.images import Images
+from daskfacesr.store.table import Table
 
 _SECONDS_A_PIXEL = 1e-8
 _AGAIN = "run jobs.hallucinate again first"

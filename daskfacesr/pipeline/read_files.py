@@ -12,11 +12,11 @@ from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.errors import BadImage, OutOfReach
 from daskfacesr.evaluate.subjects import subjects_of
 from daskfacesr.imaging.types import Array, Faces, strings
+from daskfacesr.io.faces import OK, Columns
+from daskfacesr.io.listing import FileSource
 from daskfacesr.pipeline.file_rows import FileRow, FileRows
-from daskfacesr.sources.faces import OK, Columns
-from daskfacesr.sources.listing import FileSource
-from daskfacesr.storage.chunk_writer import Batch
-from daskfacesr.storage.table import NO_IMAGE
+from daskfacesr.store.chunk_writer import Batch
+from daskfacesr.store.table import NO_IMAGE
 
 _BATCH_BYTES = 8 << 20
 

@@ -12,8 +12,8 @@ from daskfacesr.imaging.align import align
 from daskfacesr.imaging.boxes import window
 from daskfacesr.imaging.resample import cover
 from daskfacesr.imaging.types import Faces, Size
-from daskfacesr.sources.image_files import decode, read_header
-from daskfacesr.storage.schema import TEXT
+from daskfacesr.io.image_files import decode, read_header
+from daskfacesr.store.schema import TEXT
 
 FILE_COLUMNS = {"stamp": "int64", "frames": "uint32"}
 PHOTO_COLUMN = {"photo": TEXT}

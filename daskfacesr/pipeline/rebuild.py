@@ -10,12 +10,12 @@ from daskfacesr.cluster.connection import Cluster
 from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.types import Array
+from daskfacesr.io.faces import OK, Columns
 from daskfacesr.pipeline.fill import Chunk, Filler
-from daskfacesr.sources.faces import OK, Columns
-from daskfacesr.storage.chunk_writer import Batch
-from daskfacesr.storage.schema import Schema
-from daskfacesr.storage.staging import Staging
-from daskfacesr.storage.table import NO_IMAGE, Table
+from daskfacesr.store.chunk_writer import Batch
+from daskfacesr.store.schema import Schema
+from daskfacesr.store.staging import Staging
+from daskfacesr.store.table import NO_IMAGE, Table
 
 _BYTES_A_SECOND = 500e6
 

@@ -5,12 +5,12 @@ from typing import Any
 
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.scores import Score, Scoring
+from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import DEFAULTS, Recipe
-from daskfacesr.sources.location import Location, PathLike
-from daskfacesr.storage.models import read_model
-from daskfacesr.storage.opening import store_at
+from daskfacesr.store.models import read_model
+from daskfacesr.store.opening import store_at
 
 
 def choose_mode(

@@ -17,13 +17,13 @@ from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.resample import cover, crop_to_scale
 from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.io.faces import Columns, Images, Part, Rows, Shape, by_shape, require_readable
 from daskfacesr.models.model import Model, Restored
 from daskfacesr.pipeline.fill import KILLED
 from daskfacesr.pipeline.readers import BOX_COLUMNS, CROP_COLUMNS
-from daskfacesr.sources.faces import Columns, Images, Part, Rows, Shape, by_shape, require_readable
-from daskfacesr.storage.chunk_writer import Batch
-from daskfacesr.storage.schema import PENDING, Schema
-from daskfacesr.storage.table import NO_IMAGE
+from daskfacesr.store.chunk_writer import Batch
+from daskfacesr.store.schema import PENDING, Schema
+from daskfacesr.store.table import NO_IMAGE
 
 BATCH_BYTES = 6 << 20
 """Of output, taken from input to disk at a time. More would outgrow the reused page cache."""

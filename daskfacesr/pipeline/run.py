@@ -27,7 +27,7 @@ from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.restore import Restore, carried_columns
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.storage.table import Table
+from daskfacesr.store.table import Table
 
 
 @dataclass(kw_only=True)

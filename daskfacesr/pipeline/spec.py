@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.methods.catalog import make_method
-from daskfacesr.storage.format_1 import FORMER_DEFAULTS
+from daskfacesr.store.format_1 import FORMER_DEFAULTS
 
 
 @dataclass(frozen=True, kw_only=True)

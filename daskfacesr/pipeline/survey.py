@@ -9,9 +9,9 @@ from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.types import Size
+from daskfacesr.io.image_files import TooManyPixels, decode, has_image_suffix, read_header
+from daskfacesr.io.listing import Entries, Entry, FileSource
 from daskfacesr.limits import LARGEST_FACE_SIDE
-from daskfacesr.sources.image_files import TooManyPixels, decode, has_image_suffix, read_header
-from daskfacesr.sources.listing import Entries, Entry, FileSource
 
 _STRAY_SHARE = 0.05
 _SECONDS_A_FILE = 3e-4

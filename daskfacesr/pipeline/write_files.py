@@ -11,14 +11,14 @@ from daskfacesr.cluster.outcomes import Fatal, killed_workers
 from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.console import counted, log
 from daskfacesr.errors import BadImage, Refused
+from daskfacesr.io.faces import Columns
+from daskfacesr.io.location import Location
 from daskfacesr.pipeline.fill import followed, unit_of
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.sources.faces import Columns
-from daskfacesr.sources.location import Location
-from daskfacesr.storage.export_folder import METRICS, ExportFolder
-from daskfacesr.storage.manifest import Manifest, Written
-from daskfacesr.storage.receipts import Receipt
-from daskfacesr.storage.table import Table
+from daskfacesr.store.export_folder import METRICS, ExportFolder
+from daskfacesr.store.manifest import Manifest, Written
+from daskfacesr.store.receipts import Receipt
+from daskfacesr.store.table import Table
 
 
 class Picture(NamedTuple):

@@ -3,8 +3,8 @@
 import os
 
 from daskfacesr.errors import Refused
+from daskfacesr.io.location import ZARR_MARKERS, Location
 from daskfacesr.reporting.formats import CSV_START, SIGNATURE
-from daskfacesr.sources.location import ZARR_MARKERS, Location
 
 SUFFIXES = ".html", ".csv", ".tex", ".md"
 

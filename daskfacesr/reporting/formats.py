@@ -9,7 +9,7 @@ from math import isnan
 from daskfacesr.console import printable
 from daskfacesr.reporting.grid import grid_of
 from daskfacesr.reporting.ranking import Ranking, Row
-from daskfacesr.storage.metrics_table import as_text
+from daskfacesr.store.metrics_table import as_text
 
 SIGNATURE = "Written by daskfacesr"
 CSV_START = "method", "data", "scale", "degradation", "convention", "border", "bank", "faces"

@@ -11,16 +11,16 @@ from daskfacesr.caching import cached_property
 from daskfacesr.errors import Problem
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.types import Array, Faces
+from daskfacesr.io.faces import OK, Images
+from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.catalog import METHODS
 from daskfacesr.models.ready import READY
 from daskfacesr.pipeline.compare_steps import truth_for
 from daskfacesr.pipeline.restore import small_and_truth
 from daskfacesr.pipeline.spec import RunSpec
-from daskfacesr.sources.faces import OK, Images
-from daskfacesr.sources.location import Location, PathLike
-from daskfacesr.storage.opening import given_as, open_faces
-from daskfacesr.storage.receipts import Tally
-from daskfacesr.storage.table import Table
+from daskfacesr.store.opening import given_as, open_faces
+from daskfacesr.store.receipts import Tally
+from daskfacesr.store.table import Table
 
 LEFT_OUT = "the same faces, less the people being restored"
 

@@ -9,10 +9,10 @@ from PIL import Image
 
 from daskfacesr.imaging.batches import evenly
 from daskfacesr.imaging.types import Array, Faces
+from daskfacesr.io.encoders import encode
 from daskfacesr.reporting.contests import Contest
 from daskfacesr.reporting.ranking import BICUBIC
 from daskfacesr.reporting.results import Given, Result
-from daskfacesr.sources.encoders import encode
 
 _OF_EACH_KIND, _DOUBTFUL, _ACROSS_SIZES = 3, 8, 6
 _LONGEST_SIDE = 256

@@ -1,0 +1,80 @@
+"""Real faces through the ordinary code, with nothing to prepare."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from daskfacesr.api.hallucinate import hallucinate
+from daskfacesr.api.ingest import ingest
+from daskfacesr.console import log
+from daskfacesr.errors import Refused
+from daskfacesr.imaging.resample import bicubic
+from daskfacesr.imaging.sheet import Panel, contact_sheet
+from daskfacesr.imaging.types import Size
+from daskfacesr.io import demo_portraits, orl
+from daskfacesr.io.encoders import encode
+from daskfacesr.io.location import Location
+from daskfacesr.models.ready import READY_METHODS
+from daskfacesr.pipeline.summary import Summary
+from daskfacesr.reporting.results import Result
+
+FOLDER = Path("demo-output")
+_CREDIT_FILE = "CREDIT.txt"
+_ALIGNED_SIZE, _PEOPLE_SHOWN = "80x96", 6
+
+
+def run_demo(*, degradation: str | None = None, **options: Any) -> Summary:
+    """`options` are for the run with a bank. The ready model follows its scale, if it can."""
+    _write_faces()
+    degradation, name = degradation or "bicubic", options.get("method") or "result"
+    ready, fitted = FOLDER / "ready.zarr", FOLDER / f"{name}.zarr"
+
+    log.info("A method with a bank, on the %s.", orl.CREDIT)
+    bank, test = (FOLDER / f"{part}-aligned.zarr" for part in ("bank", "test"))
+    ingest(FOLDER / "bank", bank, size=_ALIGNED_SIZE, landmarks=orl.EYES)
+    ingest(FOLDER / "test", test, size=_ALIGNED_SIZE, landmarks=orl.EYES)
+    scored: dict[str, Any] = {"simulate": True, "degradation": degradation}
+    summary = hallucinate(test, fitted, bank=bank, **scored, **options)
+    log.info("\nThe ready model, on %s.", demo_portraits.CREDIT)
+    scale = options.get("scale") if options.get("scale") in READY_METHODS else None
+    hallucinate(FOLDER / "portraits", ready, **scored, scale=scale, overwrite=True)
+
+    with_bank = Result.open(fitted)
+    panels = [
+        _panel("The ready model", Result.open(ready), demo_portraits.CREDIT, zoom=2),
+        _panel(f"{with_bank.spec.method} with a bank", with_bank, orl.CREDIT),
+    ]
+    sheet = FOLDER / ("sheet.png" if name == "result" else f"sheet-{name}.png")
+    sheet.write_bytes(encode(contact_sheet(panels), "png"))
+    log.info("\nLook at %s.", sheet.absolute())
+    return summary
+
+
+def _write_faces() -> None:
+    files, portraits = orl.orl_files(), demo_portraits.portraits()
+    if FOLDER.exists() and any(FOLDER.iterdir()) and not (FOLDER / _CREDIT_FILE).exists():
+        raise Refused(f"{FOLDER.absolute()} is not the demo's. Run the demo in another folder.")
+    credits = f"bank, test: {orl.CREDIT}.\nportraits: {demo_portraits.CREDIT}.\n"
+    contents = {_CREDIT_FILE: credits.encode()}
+    contents |= {f"portraits/{name}.png": encode(head, "png") for name, head in portraits.items()}
+    for part, paths in files.items():
+        contents |= {f"{part}/{p.parent.name}/{p.name}": p.read_bytes() for p in paths}
+    for name, content in contents.items():
+        if not (FOLDER / name).exists() or (FOLDER / name).read_bytes() != content:
+            Location.parse(FOLDER / name).write(content)
+
+
+def _panel(title: str, result: Result, credit: str, zoom: int = 1) -> Panel:
+    """The first photo of each of the first people. The gain is that of all the faces."""
+    rows = np.unique(result.column("subject"), return_index=True)[1][:_PEOPLE_SHOWN]
+    small, truth = (np.stack(faces) for faces in zip(*result.given(rows) or (), strict=True))
+    columns = {
+        f"input, {Size.of(small)}": small,
+        "bicubic": bicubic(Size.of(small), Size.of(truth)).faces(small),
+        "restored": np.stack(list(result.images(rows))),
+        "truth": truth,
+    }
+    means = result.tally.means
+    gain = means["psnr"] - means["psnr_bicubic"]
+    return Panel(f"{title}: {gain:+.1f} dB over bicubic", columns, credit, zoom)

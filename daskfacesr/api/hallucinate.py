@@ -1,0 +1,202 @@
+"""Restoring faces in bulk, under a simulated degradation, or leaving each person out."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from daskfacesr.api.export import encoding_of, export_photos, export_table
+from daskfacesr.cluster.connection import Cluster
+from daskfacesr.console import counted, log
+from daskfacesr.errors import Refused, names_keywords
+from daskfacesr.evaluate.scores import Score, Scoring
+from daskfacesr.evaluate.subjects import compile_subjects
+from daskfacesr.imaging.degrade import Degradation
+from daskfacesr.io.location import Location, PathLike
+from daskfacesr.methods.method import Method
+from daskfacesr.models.model import Model
+from daskfacesr.models.recipe import Recipe
+from daskfacesr.options import RunOptions
+from daskfacesr.pipeline.checks import parse_size
+from daskfacesr.pipeline.detect import Finder
+from daskfacesr.pipeline.inputs import Opener, is_files, named, place_of, require_apart
+from daskfacesr.pipeline.output import Overwrite, asked_overwrite, claim
+from daskfacesr.pipeline.paste import require_pasteable
+from daskfacesr.pipeline.request import choose_mode, require_own_recipe, saved_or_ready, scoring_of
+from daskfacesr.pipeline.run import Run
+from daskfacesr.pipeline.spec import RunSpec
+from daskfacesr.pipeline.summary import Summary, describe_scores, describe_vanished, log_lines
+from daskfacesr.store.export_folder import ExportFolder
+from daskfacesr.store.table import Table
+
+
+@names_keywords
+def hallucinate(
+    input: Any,
+    output: PathLike,
+    *,
+    bank: Any = None,
+    model: PathLike | Model | None = None,
+    simulate: bool = False,
+    leave_one_out: bool = False,
+    folds: int | None = None,
+    method: str | Method | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    scale: int | None = None,
+    degradation: str | None = None,
+    seed: int | None = None,
+    subjects: str | None = None,
+    detect: bool = False,
+    detector: PathLike | None = None,
+    boxes: PathLike | None = None,
+    size: str | None = None,
+    convention: str | None = None,
+    border: int | None = None,
+    identity: PathLike | None = None,
+    scores: Mapping[str, Score] | None = None,
+    export: PathLike | None = None,
+    format: str = "png",
+    photos: bool = False,
+    prune: bool = False,
+    **run: Any,
+) -> Summary:
+    """Restore every face of `input` into a result store, or bring that store up to date.
+
+    Parameters
+    ----------
+    input
+        A folder, an archive, a pattern, a list of paths, a zarr store, or a uint8 NumPy, Dask or
+        xarray array, (N, h, w) or (N, h, w, 3).
+    output
+        The result store. Read it with `open`.
+    bank, model
+        Large faces to fit on, given like `input`; or a fitted model or its path. With neither,
+        the ready model restores images of any size.
+    simulate
+        The input is large: reduce it, restore it and score it.
+    leave_one_out, folds
+        The input is the bank: score each person, or each of `folds` groups, without their photos.
+    method, parameters, scale, degradation, seed
+        As for `fit`.
+    subjects
+        A regular expression whose first group, found in a file's name, is the person.
+    detect, detector, boxes
+        The input is whole photos. Their faces are found by YuNet, from its package or from the
+        ONNX file `detector`, or are read from the table `boxes`.
+    size
+        "WxH": give the restored faces as one (N, H, W, 3) array.
+    convention, border, identity, scores
+        How results are scored, as for `compare`.
+    export, format, photos
+        A folder to write the faces, or the whole photos, to as well, as `export` does.
+    prune
+        Remove the rows whose source has vanished.
+    **run
+        `client`, `scheduler`, `scheduler_file`, `workers`, `chunk_size`, `overwrite`,
+        `patience`, `dashboard_address` and `performance_report`. None changes a result.
+
+    Examples
+    --------
+    >>> daskfacesr.hallucinate("photos", "out.zarr", export="restored").faces
+    8
+    >>> summary = daskfacesr.hallucinate("photos", "scored.zarr", bank=large, simulate=True)
+    >>> summary.means["psnr"] > summary.means["psnr_bicubic"]
+    True
+    """
+    mode = choose_mode(bank, model, simulate, leave_one_out, folds)
+    options, encoding = RunOptions(**run), encoding_of(format)
+    compile_subjects(subjects)
+    scoring, finder = (
+        scoring_of(convention, border, identity, scores),
+        Finder.of(detect, detector, boxes),
+    )
+    if mode == "bulk" and scoring.settings() != Scoring().settings():
+        raise Refused("Scores need the true faces. Add --simulate or --leave-one-out.")
+    frame = None if size is None else parse_size(size)
+
+    given, to = named(input), Location.parse(output)
+    bank = None if bank is None else named(bank)
+    require_apart(to, given, bank)
+    require_apart(to.beside("input"), bank if is_files(given) else None)
+    require_apart(to.beside("bank"), given if is_files(bank) else None)
+    folder = None if export is None else ExportFolder(Location.parse(export))
+    if folder:
+        folder.require_apart([*filter(None, map(place_of, (given, bank))), to])
+
+    fitted = None
+    if bank is None and not leave_one_out:
+        fitted = _fitted(model, method, parameters, scale, None if simulate else degradation, seed)
+    recipe = fitted.recipe if fitted else Recipe.of(method, parameters, scale, degradation, seed)
+    applied = Degradation(
+        degradation or recipe.degradation.name, recipe.scale, recipe.degradation.seed
+    )
+    spec = RunSpec(
+        **recipe.settings(),
+        **scoring.settings(),
+        mode=mode,
+        applied_degradation=None if mode == "bulk" else applied.name,
+        applied_revision=1 if mode == "bulk" else applied.revision,
+        folds=folds,
+        subjects=subjects,
+        finder=finder.identity if finder else None,
+        frame=str(frame) if frame else None,
+    )
+
+    if photos:
+        require_pasteable(spec)
+        if not folder:
+            raise Refused("--photos says what to export. Add --export and a folder.")
+
+    with Cluster(options) as cluster, ExitStack() as exits:
+        overwrite = asked_overwrite(cluster)
+        if options.overwrite and folder and folder.is_unfinished:
+            overwrite = Overwrite.IF_DIFFERENT
+        claimed = exits.enter_context(claim(to, "result", overwrite))
+        job = Run(
+            input=given,
+            output=claimed,
+            spec=spec,
+            opener=Opener(to, cluster, claimed.overwrite, subjects),
+            cluster=cluster,
+            exits=exits,
+            scoring=scoring,
+            finder=finder,
+            frame=frame,
+            prune=prune,
+        )
+        if fitted:
+            summary = job.with_model(fitted)
+        else:
+            summary = job.leaving_out(recipe) if leave_one_out else job.with_bank(bank, recipe)
+        exits.close()  # the stores stay, whatever becomes of the export
+        summary.log_failures()
+        total = f", which now has {summary.faces:,}" * (summary.faces_computed < summary.faces)
+        restored = min(summary.faces_computed, summary.faces - summary.failed)
+        log.info("Restored %s into %s%s.", counted(restored, "face"), to, total)
+        log_lines(describe_vanished(summary.vanished))
+        log_lines(describe_scores(summary.means, recipe.method.name))
+        if folder:
+            write = export_photos if photos else export_table
+            written = write(Table.finished(to, "result"), folder, encoding, cluster)
+            if written.failures != summary.failures or written.failed != summary.failed:
+                written.log_failures("exported file")
+            summary = replace(summary, export_failed=written.failed)
+    return summary
+
+
+def _fitted(
+    model: PathLike | Model | None,
+    method: str | Method | None,
+    parameters: Mapping[str, Any] | None,
+    scale: int | None,
+    degradation: str | None,
+    seed: int | None,
+) -> Model:
+    if model is None and method is not None and not (asked := Recipe.of(method).method).any_size:
+        raise Refused(
+            f"{asked.name} is fitted on a bank. Add --bank, or leave out --method to use the "
+            "ready model."
+        )
+    fitted = saved_or_ready(model, scale)
+    require_own_recipe(fitted, method, parameters, degradation=degradation, seed=seed)
+    return fitted

@@ -1,0 +1,87 @@
+"""Image files to a face store."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from daskfacesr.cluster.connection import Cluster
+from daskfacesr.console import counted, log
+from daskfacesr.errors import Refused, names_keywords
+from daskfacesr.evaluate.subjects import compile_subjects, require_match
+from daskfacesr.imaging.types import Size
+from daskfacesr.io.listing import Entries
+from daskfacesr.io.location import Location, PathLike
+from daskfacesr.io.tables import read_landmarks
+from daskfacesr.options import RunOptions
+from daskfacesr.pipeline.checks import parse_size
+from daskfacesr.pipeline.file_rows import FileRows
+from daskfacesr.pipeline.files import FilePlan, listed
+from daskfacesr.pipeline.inputs import is_files, named, require_apart
+from daskfacesr.pipeline.intake import at_one_size, landmark_rows
+from daskfacesr.pipeline.output import asked_overwrite, claim
+from daskfacesr.pipeline.spec import IngestSpec
+from daskfacesr.pipeline.summary import Summary, describe_vanished, log_lines
+
+ALIGNED_SIZE = Size(120, 100)
+
+
+@names_keywords
+def ingest(
+    source: PathLike | list[PathLike],
+    output: PathLike,
+    *,
+    subjects: str | None = None,
+    landmarks: PathLike | None = None,
+    size: str | None = None,
+    prune: bool = False,
+    **run: Any,
+) -> Summary:
+    """Read image files into a face store of one size, or bring that store up to date.
+
+    Parameters
+    ----------
+    source
+        A folder, an image, a zip or tar, a folder or pattern of shards, or a list of paths.
+    output
+        The face store.
+    landmarks
+        A table of eye, or eye and mouth, positions. Each of its rows gives an aligned face.
+    size
+        "WxH", to resize every image. With `landmarks`, "100x120" by default.
+    subjects, prune, **run
+        As for `hallucinate`.
+
+    Examples
+    --------
+    >>> daskfacesr.ingest("photos", "faces.zarr", size="22x28").faces
+    8
+    >>> daskfacesr.open("faces.zarr").images.shape
+    (8, 28, 22)
+    """
+    given, to, options = named(source), Location.parse(output), RunOptions(**run)
+    if not is_files(given):
+        raise Refused(f"{given} holds faces already. Give it to jobs.hallucinate or jobs.fit.")
+    require_apart(to, given)
+    compile_subjects(subjects)
+    wanted = parse_size(size) if size is not None else None if landmarks is None else ALIGNED_SIZE
+    rows_of: Callable[[Entries], FileRows] = FileRows
+    points = 0
+    if landmarks is not None:
+        table = read_landmarks(at := Location.parse(landmarks))
+        rows_of, points = partial(landmark_rows, table, at), len(next(iter(table.values()))[0])
+    spec = IngestSpec(subjects=subjects, size=str(wanted) if wanted else None, landmarks=points)
+
+    with (
+        Cluster(options) as cluster,
+        claim(to, "faces", asked_overwrite(cluster)) as claimed,
+        listed(given, claimed, cluster) as listing,
+    ):
+        intake = at_one_size(FilePlan(listing, claimed, spec, cluster, rows_of), wanted)
+        if listing.entries:
+            require_match(listing.entries.names, subjects)
+        _, summary = intake.carry_out(prune)
+    summary.log_failures()
+    faces = counted(summary.faces - summary.failed, "face")
+    log.info("Wrote %s: %s of %s.", to, faces, next(iter(intake.sizes)))
+    log_lines(describe_vanished(summary.vanished))
+    return summary

@@ -1,0 +1,90 @@
+"""Reading what a job wrote."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from daskfacesr.caching import cached_property
+from daskfacesr.errors import names_keywords
+from daskfacesr.io.location import Location, PathLike
+from daskfacesr.models.model import Model
+from daskfacesr.pipeline.request import saved_or_ready
+from daskfacesr.store.images import Images
+from daskfacesr.store.metrics_table import metrics_of
+from daskfacesr.store.opening import store_at
+from daskfacesr.store.table import Table
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True)
+class Store:
+    """A finished result or face store."""
+
+    table: Table = field(repr=False)
+
+    def __len__(self) -> int:
+        return self.table.count
+
+    @cached_property
+    def images(self) -> Images:
+        return Images(self.table)
+
+    @cached_property
+    def metrics(self) -> "pandas.DataFrame":
+        """The columns of metrics.csv, with a row for each image, in the same order."""
+        import pandas
+
+        columns = metrics_of(self.table).items()
+        return pandas.DataFrame({n: v.tolist() if v.dtype.kind == "T" else v for n, v in columns})
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.table.attributes["settings"])
+
+
+@names_keywords
+def open(store: PathLike) -> Store:
+    """Open a finished result or face store. An unfinished one is refused.
+
+    Parameters
+    ----------
+    store
+        Its path or URL.
+
+    Returns
+    -------
+    Store
+        `images[i]` is uint8 (H, W), (H, W, 3) or (H, W, 4), read when asked for. `metrics` is a
+        pandas table with `name`, `subject`, `status` and the scores.
+
+    Examples
+    --------
+    >>> _ = daskfacesr.hallucinate(small, "out.zarr")
+    >>> result = daskfacesr.open("out.zarr")
+    >>> result.images[0].shape, result.metrics["status"][0]
+    ((56, 44), 'ok')
+    """
+    location = Location.parse(store)
+    return Store(Table.finished(store_at(location) or location, "result", "faces"))
+
+
+@names_keywords
+def load_model(path: PathLike | None = None, *, scale: int | None = None) -> Model:
+    """Open a model that `fit` saved, or without a path the ready model.
+
+    Parameters
+    ----------
+    path
+        The model's store. Every array is checked against its digest.
+    scale
+        Of the ready model: 4, the default, or 2.
+
+    Examples
+    --------
+    >>> small.shape
+    (8, 14, 11)
+    >>> daskfacesr.load_model(scale=2)(small).shape
+    (8, 28, 22)
+    """
+    return saved_or_ready(path, scale)

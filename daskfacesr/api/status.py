@@ -1,0 +1,149 @@
+"""A store's progress and health, from the store alone."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from daskfacesr.cluster.machine import cores
+from daskfacesr.console import counted, progress
+from daskfacesr.errors import RunFailed, names_keywords
+from daskfacesr.io.location import Location, PathLike
+from daskfacesr.pipeline.summary import SOME_FACES_FAILED, describe_failures, describe_scores
+from daskfacesr.store import groups
+from daskfacesr.store.held_out import HeldOutFolds
+from daskfacesr.store.models import read_model
+from daskfacesr.store.receipts import Receipt, Tally
+from daskfacesr.store.staging import Staging
+from daskfacesr.store.table import Table
+
+
+@dataclass(frozen=True)
+class Status:
+    store: str
+    kind: str
+    finished: bool
+    settings: dict[str, Any]
+    faces: int = 0
+    faces_done: int = 0
+    """Rows in finished chunks, the failed ones included."""
+    faces_failed: int = 0
+    chunks: int = 0
+    chunks_done: int = 0
+    folds_done: int = 0
+    damaged_chunks: tuple[int, ...] = ()
+    faces_per_second: float | None = None
+    """Of the latest run that wrote a chunk."""
+    last_written: float | None = None
+    means: dict[str, float] | None = None
+    failures: list[list[str]] | None = None
+
+    @property
+    def exit_code(self) -> int:
+        if not self.finished:
+            return RunFailed.exit_code
+        return SOME_FACES_FAILED if self.faces_failed else 0
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def lines(self) -> list[str]:
+        lines = [
+            f"{self.store}: {self.kind} store, {'finished' if self.finished else 'unfinished'}."
+        ]
+        if self.kind == "model":
+            return [*lines, *(f"  {key}: {value}" for key, value in self.settings.items())]
+        lines.append(
+            f"  {self.faces_done:,} of {counted(self.faces, 'face')}, {self.chunks_done:,} of "
+            f"{counted(self.chunks, 'chunk')}."
+        )
+        if self.folds_done:
+            lines.append(f"  {counted(self.folds_done, 'fold')} fitted.")
+        if self.faces_per_second and self.last_written:
+            when = datetime.fromtimestamp(self.last_written).astimezone()
+            left = timedelta(seconds=round((self.faces - self.faces_done) / self.faces_per_second))
+            line = f"  {self.faces_per_second:,.0f} faces a second"
+            line += f"; last chunk at {when:%Y-%m-%d %H:%M:%S %Z}"
+            lines.append(line + ("." if self.finished else f"; {left} left at that rate."))
+        lines += describe_scores(self.means or {}, self.settings.get("method", ""))
+        lines += describe_failures(self.faces_failed, self.failures or [])
+        if damaged := self.damaged_chunks:
+            listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
+            lines.append(f"{counted(len(damaged), 'damaged chunk')}: {listed}.")
+        if not self.finished:
+            lines.append(
+                "Unless it is still running, the command that wrote this store will finish it."
+            )
+        return lines
+
+
+@names_keywords
+def status(store: PathLike, *, verify: bool = False) -> Status:
+    """Say how far a store is, from the store alone.
+
+    Parameters
+    ----------
+    store
+        A face store, a result or a model, finished or not.
+    verify
+        Check every byte, and mark the damaged chunks for the next run to redo.
+
+    Examples
+    --------
+    >>> _ = daskfacesr.hallucinate(small, "out.zarr")
+    >>> found = daskfacesr.status("out.zarr", verify=True)
+    >>> found.finished, found.faces_done
+    (True, 8)
+    """
+    location = Location.parse(store)
+    attributes = groups.require_store(location, "faces", "result", "photos", "model")
+    if attributes["kind"] == "model":
+        return Status(location.url, "model", True, read_model(location).settings())
+    table = Table(location, attributes)
+    signed = {index: r for index, r in table.book.all().items() if index in table.chunks}
+    receipts = _intact(table) if verify else table.receipts
+    damaged = sorted(signed.keys() - receipts.keys())
+    if verify and damaged:
+        _forget(table, [signed[index] for index in damaged])
+    receipts = {index: r for index, r in receipts.items() if table.is_done(index)}
+    tally = Tally.of(receipts.values())
+    latest = max(receipts.values(), key=lambda receipt: receipt.finished, default=None)
+    run = [receipt for receipt in receipts.values() if latest and receipt.run_id == latest.run_id]
+    seconds = latest.finished - min(receipt.started for receipt in run) if latest else 0
+    return Status(
+        store=location.url,
+        kind=attributes["kind"],
+        finished=table.is_finished and not damaged,
+        settings=attributes["settings"],
+        faces=table.count,
+        faces_done=tally.faces,
+        faces_failed=tally.failed,
+        chunks=len(table.chunks),
+        chunks_done=len(receipts),
+        folds_done=HeldOutFolds(table).count(),
+        damaged_chunks=tuple(damaged),
+        faces_per_second=sum(r.computed or r.faces for r in run) / seconds if seconds > 0 else None,
+        last_written=latest.finished if latest else None,
+        means=tally.means,
+        failures=tally.failures,
+    )
+
+
+def _intact(table: Table) -> dict[int, Receipt]:
+    intact, receipts = {}, table.receipts.values()
+    with ThreadPoolExecutor(cores()) as pool, progress("verify", len(receipts), "chunks") as show:
+        verdicts = zip(receipts, pool.map(table.is_intact, receipts), strict=True)
+        for done, (receipt, is_intact) in enumerate(verdicts, 1):
+            if is_intact:
+                intact[receipt.index] = receipt
+            show(done)
+    return intact
+
+
+def _forget(table: Table, damaged: list[Receipt]) -> None:
+    """Under the lease, and only those that no run has rewritten since they were looked at."""
+    with groups.claimed(table.location, table.attributes["kind"]):
+        Staging(table.location).finish()
+        table = Table.open(table.location, table.attributes["kind"])
+        if still := [r.index for r in damaged if table.book.get(r.index) == r]:
+            table.reopened().book.discard(still)

@@ -1,0 +1,169 @@
+"""Rows of faces, wherever they are kept."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from daskfacesr.caching import cached_property
+from daskfacesr.errors import Refused
+from daskfacesr.imaging.types import Array, Faces, strings
+from daskfacesr.io.location import Location
+
+OK = "ok"
+UNREADABLE = "input chunk"
+"""How the status of a row starts when its store, not the face, is at fault."""
+_BLOCK_BYTES = 32 << 20
+
+Columns = dict[str, Array]
+Images = Faces | list[Faces]
+"""A batch of one size, or single images of any sizes."""
+Shape = tuple[int, ...]
+"""Of one image: (H, W) or (H, W, channels)."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    images: Images
+    columns: Columns
+    """`name`, `subject` and `status`, and whatever else the source knows."""
+
+    def __len__(self) -> int:
+        return len(self.columns["name"])
+
+    def __getitem__(self, rows: slice | Array) -> "Rows":
+        images: Images
+        if isinstance(rows, slice) or isinstance(self.images, np.ndarray):
+            images = self.images[rows]
+        else:
+            images = [self.images[row] for row in rows]
+        return Rows(images, {name: values[rows] for name, values in self.columns.items()})
+
+    @property
+    def ok(self) -> Array:
+        return np.asarray(self.columns["status"] == OK)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+        images: Images
+        if isinstance(parts[0].images, list):
+            images = [image for part in parts for image in part.images]
+        else:
+            images = np.concatenate([part.images for part in parts])
+        names = parts[0].columns
+        return cls(images, {n: np.concatenate([part.columns[n] for part in parts]) for n in names})
+
+
+def by_shape(images: Images) -> Iterator[tuple[Array, Faces]]:
+    """The positions of the images of each shape, with those images as one batch."""
+    if isinstance(images, np.ndarray):
+        yield np.arange(len(images)), images
+        return
+    positions: dict[Shape, list[int]] = {}
+    for position, image in enumerate(images):
+        positions.setdefault(image.shape, []).append(position)
+    for group in positions.values():
+        yield np.array(group), np.stack([images[position] for position in group])
+
+
+class FaceSource(ABC):
+    location: Location | None = None
+    """None for an array in memory."""
+    count: int
+    shape: Shape | None
+    """None if each face has its own."""
+    chunk_size: int
+    is_named: bool = False
+    """Whether a row is known by its name. Otherwise it is known by its position."""
+    template: dict[str, list[float]] | None = None
+
+    def __str__(self) -> str:
+        return str(self.location or "the array")
+
+    @abstractmethod
+    def labels(self, rows: slice) -> Columns:
+        """The columns alone."""
+
+    @abstractmethod
+    def read(self, rows: slice) -> Rows:
+        """Rows in a damaged chunk come back black, with the reason in their status."""
+
+    def part(self, rows: slice) -> "Part":
+        return Part(self, rows)
+
+    def basis(self, rows: slice) -> str:
+        """Text that changes whenever these rows do. Empty if only reading them can tell."""
+        return ""
+
+    def shapes(self) -> Mapping[Shape, int]:
+        """How many usable faces have each shape."""
+        assert self.shape
+        return {self.shape: self.count}
+
+    @property
+    def block(self) -> int:
+        """Whole chunks, about 32 MiB of them: the cheapest unit to read."""
+        if not self.shape:
+            return self.chunk_size
+        return self.chunk_size * max(1, _BLOCK_BYTES // (self.chunk_size * prod(self.shape)))
+
+    def take(self, rows: Array) -> Rows:
+        """Some rows, in any order, holding one block in memory at a time."""
+        order = np.argsort(rows, kind="stable")
+        rising = rows[order]
+        parts = []
+        for wanted in np.split(rising, np.flatnonzero(np.diff(rising // self.block)) + 1):
+            found = self.read(slice(int(wanted[0]), int(wanted[-1]) + 1))[wanted - wanted[0]]
+            require_readable(self, found.columns["status"])
+            if isinstance(found.images, list):  # views would keep every block alive
+                found = Rows([image.copy() for image in found.images], found.columns)
+            parts.append(found)
+        return Rows.joined(parts)[np.argsort(order)]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows of a source, as a task carries them. They are read once, when first needed."""
+
+    source: FaceSource = field(repr=False)
+    rows: slice
+
+    @cached_property
+    def content(self) -> Rows:
+        return self.source.read(self.rows)
+
+
+def require_readable(source: FaceSource, status: Array) -> None:
+    if (lost := np.strings.startswith(status, UNREADABLE)).any():
+        raise Refused(
+            f"{source}: {status[lost][0]}.\nRestore it from a copy; for a daskfacesr "
+            "store, run jobs.status --verify and then the command that wrote it."
+        )
+
+
+def face_shape(array: Any, what: object) -> Shape:
+    """The shape of one face of an array, refusing an array that does not hold faces."""
+    if array.dtype != np.uint8:
+        raise Refused(f"{what} holds {array.dtype} values. Convert them to uint8, 0 to 255.")
+    if array.ndim < 3 or array.shape[3:] not in ((), (1,), (3,)):
+        raise Refused(f"{what} has shape {array.shape}. Give (N, H, W) or (N, H, W, 3).")
+    if np.isnan(array.shape).any():
+        raise Refused(f"{what} is of unknown length. Call its compute_chunk_sizes() first.")
+    if 0 in array.shape:
+        raise Refused(f"{what} is empty: its shape is {array.shape}. Give at least one face.")
+    return tuple(array.shape[1 : 4 if array.shape[3:] == (3,) else 3])
+
+
+def labelled(given: Mapping[str, Any], rows: slice, count: int) -> Columns:
+    """Without labels, a row is named by its number, is its own person, and is ok."""
+    columns = {name: strings(values[rows]) for name, values in given.items()}
+    if "name" not in columns:
+        numbers = np.arange(*rows.indices(count)).astype(np.dtypes.StringDType())
+        columns["name"] = np.strings.zfill(numbers, max(6, len(str(count - 1))))
+    names = columns["name"]
+    return {"subject": names, "status": np.full(len(names), OK, names.dtype)} | columns

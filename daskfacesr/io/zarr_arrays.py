@@ -1,0 +1,146 @@
+"""Faces in anybody's zarr array, or in a group as xarray saves it."""
+
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import WrapperStore
+
+from daskfacesr.caching import cached_property
+from daskfacesr.console import gibibytes
+from daskfacesr.errors import Refused
+from daskfacesr.imaging.types import Array, strings
+from daskfacesr.io.arrays import LABELS
+from daskfacesr.io.faces import UNREADABLE, Columns, FaceSource, Rows, face_shape, labelled
+from daskfacesr.io.location import ZARR_MARKERS, Location
+from daskfacesr.limits import LARGEST_CHUNK_BYTES
+
+_TALLEST_READ_BYTES = 256 << 20
+
+
+class ZarrFaces(FaceSource):
+    location: Location
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        try:
+            self.member, self.label_members = _find_faces(self._root, location)
+        except Refused:
+            raise
+        except (ValueError, TypeError, KeyError) as error:
+            raise Refused(f"{location} is not a readable zarr array: {error}") from None
+        array = self._array
+        self.shape, self.count = face_shape(array, location), array.shape[0]
+        if (needed := prod(array.chunks)) > LARGEST_CHUNK_BYTES:
+            raise Refused(
+                f"{location} has chunks of {gibibytes(needed)}, over the limit of "
+                f"{gibibytes(LARGEST_CHUNK_BYTES)}. Rechunk it along the first axis."
+            )
+        # Chunks that also split the face can span more rows than are worth holding at once.
+        most = max(_TALLEST_READ_BYTES, needed) // prod(array.shape[1:])
+        self.chunk_size = max(1, min(array.chunks[0], most))
+        self.is_named = "name" in self.label_members
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An open zarr array would take the driver's storage credentials along.
+        return {key: value for key, value in vars(self).items() if key[0] != "_"}
+
+    def labels(self, rows: slice) -> Columns:
+        return labelled({name: self._root[name] for name in self.label_members}, rows, self.count)
+
+    def read(self, rows: slice) -> Rows:
+        if not any((self.location / marker).is_file() for marker in ZARR_MARKERS):
+            raise FileNotFoundError(f"cannot see {self.location}")
+        return self._read(rows)
+
+    def _read(self, rows: slice) -> Rows:
+        assert self.shape
+        shape = (rows.stop - rows.start, *self.shape)
+        try:
+            images = np.ascontiguousarray(self._array[rows])
+        except _Unreachable as error:
+            raise error.args[0] from None
+        except MemoryError:
+            raise
+        except Exception:  # each codec has its own errors for bytes that do not decode
+            first, last = rows.start // self.chunk_size, (rows.stop - 1) // self.chunk_size
+            if first < last:
+                middle = (first + last + 1) // 2 * self.chunk_size
+                halves = slice(rows.start, middle), slice(middle, rows.stop)
+                return Rows.joined([self._read(half) for half in halves])
+            number = rows.start // self._array.chunks[0]
+            status = strings([f"{UNREADABLE} {number} is damaged"] * shape[0])
+            return Rows(np.zeros(shape, np.uint8), self.labels(rows) | {"status": status})
+        columns = self.labels(rows)
+        self._flag_holes(images, rows, columns["status"])
+        return Rows(images.reshape(shape), columns)
+
+    def _flag_holes(self, images: Array, rows: slice, status: Array) -> None:
+        """zarr reads what is not stored as the fill value, and does not store a chunk of it."""
+        array = self._array
+        steps, fill = array.chunks, array.fill_value or 0
+        grid = [-(-side // step) for side, step in zip(array.shape[1:], steps[1:], strict=True)]
+        for index in range(rows.start // steps[0], (rows.stop - 1) // steps[0] + 1):
+            start = index * steps[0] - rows.start
+            part = slice(max(0, start), start + steps[0])
+            hole = np.zeros(array.shape[1:], bool)
+            for cell in product(*map(range, grid)):
+                tile = [slice(i * s, (i + 1) * s) for i, s in zip(cell, steps[1:], strict=True)]
+                pixels = images[(part, *tile)]
+                if (pixels[0] == fill).all() and (pixels == fill).all():
+                    key = "/".join(filter(None, [self.member, self._key((index, *cell))]))
+                    # A shard's file says nothing about the chunks inside it.
+                    hole[tuple(tile)] = bool(array.shards) or not (self.location / key).exists()
+            if hole.any() and not _is_backdrop(hole, images[part], fill):
+                status[part] = f"{UNREADABLE} {index} is not stored (deleted, or all {fill})"
+
+    def _key(self, cell: tuple[int, ...]) -> str:
+        return self._array.metadata.encode_chunk_key(cell)
+
+    @cached_property
+    def _root(self) -> Any:
+        store = self.location.zarr_store(read_only=True)
+        # In a zip, a failed read is a damaged member.
+        zipped = self.location.url.startswith("zip://")
+        return zarr.open(store=store if zipped else _Reaching(store), mode="r")
+
+    @cached_property
+    def _array(self) -> "zarr.Array[Any]":
+        return self._root[self.member] if self.member else self._root
+
+
+class _Unreachable(Exception):
+    """Holds an OSError of the disk or the network: gzip and bz2 raise OSErrors too."""
+
+
+class _Reaching(WrapperStore[Any]):
+    async def get(self, *arguments: Any, **options: Any) -> Any:
+        try:
+            return await self._store.get(*arguments, **options)
+        except OSError as error:
+            raise _Unreachable(error) from None
+
+
+def _find_faces(root: Any, location: Location) -> tuple[str, list[str]]:
+    """The name of the array of faces, and of those that label its rows."""
+    if not isinstance(root, zarr.Group):
+        return "", []
+    arrays = dict(root.arrays())
+    stacks = [name for name, array in arrays.items() if array.ndim >= 3]
+    if "images" not in arrays and len(stacks) != 1:
+        inside = ", ".join(sorted(arrays)) or "it has none"
+        raise Refused(f"{location} is a zarr group. Give the path of an array in it ({inside}).")
+    member = "images" if "images" in arrays else stacks[0]
+    length = arrays[member].shape[:1]
+    return member, [name for name in LABELS if name in arrays and arrays[name].shape == length]
+
+
+def _is_backdrop(hole: Array, faces: Array, fill: int) -> bool:
+    """Whether the part that is not stored can be black corners or bars around whole faces."""
+    from scipy import ndimage
+
+    hole = np.asarray(np.atleast_3d(hole).any(axis=2))
+    inner = ndimage.binary_fill_holes(~hole) & hole
+    return bool(hole.mean() <= 0.5 and not inner.any() and (faces[:, hole] == fill).all())

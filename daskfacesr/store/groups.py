@@ -1,0 +1,147 @@
+"""What all of our zarr groups share: identity, safe creation and safe replacement."""
+
+import json
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from daskfacesr.errors import Refused
+from daskfacesr.io.location import Location
+from daskfacesr.store import format_1
+from daskfacesr.store.lease import lease
+from daskfacesr.version import __version__
+
+FORMAT_VERSION = 2
+BOOKKEEPING = "receipts"
+"""The sub-folder for everything in a store that is not an array."""
+SPOOL, SHARDS, CHECKPOINT, _LEASE = "unpacked", "shards", "checkpoint", "lease"
+_BEFORE_THE_ROOT = (_LEASE, SPOOL, SHARDS, CHECKPOINT)
+_GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
+
+Attributes = dict[str, Any]
+
+
+def read_attributes(location: Location) -> Attributes | None:
+    """The root attributes, in today's format, if this is one of our stores, even half-created."""
+    try:
+        attributes = json.loads((location / "zarr.json").read())["attributes"]
+    except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
+        return None
+    except ValueError:
+        raise Refused(
+            f"{location}/zarr.json is damaged. Restore it, or delete the store."
+        ) from None
+    if "daskfacesr_version" not in attributes:
+        return None
+    # xarray copies our attributes to any subset that it saves, but not the receipts.
+    is_table = attributes.get("created") and attributes.get("kind") != "model"
+    if is_table and not (location / BOOKKEEPING).exists():
+        return None
+    if attributes.get("format_version") == 1:
+        return format_1.upgraded_attributes(attributes) | {"format_version": FORMAT_VERSION}
+    if attributes.get("format_version") != FORMAT_VERSION:
+        raise Refused(
+            f"{location} has format version {attributes.get('format_version')}, and this "
+            f"daskfacesr reads versions up to {FORMAT_VERSION}. Upgrade daskfacesr."
+        )
+    return dict(attributes)
+
+
+def require_store(location: Location, *kinds: str) -> Attributes:
+    attributes = read_attributes(location)
+    wanted = f"a daskfacesr {' or '.join(kinds)} store"
+    if attributes is None:
+        problem = f"is not {wanted}" if location.exists() else "does not exist"
+        raise Refused(f"{location} {problem}. Check the path.")
+    if attributes["kind"] not in kinds:
+        raise Refused(f"{location} is a {attributes['kind']} store. Give {wanted}.")
+    if not attributes["created"]:
+        raise Refused(f"{location} is unfinished. Run the command that writes it again.")
+    return attributes
+
+
+def existing_output(location: Location, kind: str) -> Attributes | None:
+    """The attributes of an earlier output of this kind; None if the place is free."""
+    attributes = read_attributes(location)
+    if attributes is None:
+        if location.is_file() or not _holds_only_our_traces(location):
+            raise Refused(
+                f"{location} exists and is not a daskfacesr store, so it is left alone, even "
+                "with --overwrite. Choose another output."
+            )
+        return None
+    if attributes["kind"] != kind:
+        raise Refused(
+            f"{location} is a {attributes['kind']} store, and this would write a {kind} store. "
+            "Choose another output."
+        )
+    return attributes if attributes["created"] else None
+
+
+@contextmanager
+def claimed(location: Location, kind: str) -> Iterator[None]:
+    """Be the only driver writing here. Leaves no trace if nothing gets written."""
+    existing_output(location, kind)
+    existed = location.exists()
+    try:
+        with lease(location / BOOKKEEPING / _LEASE, location):
+            yield
+    finally:
+        (location / BOOKKEEPING).remove_if_empty()
+        if not existed:
+            location.remove_if_empty()
+
+
+def emptied(location: Location, kind: str, members: Sequence[str]) -> Attributes:
+    """Clear a claimed location for a new store, and return its identity, not yet `created`."""
+    if old := read_attributes(location):
+        # The root stays, so a kill half-way leaves something still known to be ours.
+        write_metadata(location, old | {"created": False}, {})
+        for member in old["members"]:
+            if member.isidentifier():
+                (location / member).remove()
+        for name in set((location / BOOKKEEPING).children()) - {*_BEFORE_THE_ROOT}:
+            (location / BOOKKEEPING / name).remove()
+    identity = {
+        "kind": kind,
+        "format_version": FORMAT_VERSION,
+        "daskfacesr_version": __version__,
+        "store_id": uuid.uuid4().hex,
+        "members": list(members),
+        "created": False,
+    }
+    write_metadata(location, identity, {})
+    return identity
+
+
+def write_metadata(
+    location: Location, attributes: Attributes, members: Mapping[str, Mapping[str, Any]]
+) -> None:
+    """The zarr.json of each member that has changed, and the root's last."""
+
+    def write(folder: Location, metadata: Mapping[str, Any]) -> None:
+        temporary = location / BOOKKEEPING / f"{uuid.uuid4().hex}.partial"
+        (folder / "zarr.json").replace(json.dumps(metadata, indent=2).encode(), temporary)
+
+    # A group, because zarr warns of a plain folder among the members.
+    listed = {**members, BOOKKEEPING: _GROUP} if members else {}
+    saved = {}
+    with suppress(FileNotFoundError, KeyError, TypeError):
+        saved = json.loads((location / "zarr.json").read())["consolidated_metadata"]["metadata"]
+    changed = [name for name in listed if saved.get(name) != listed[name]]
+    location.map(lambda name: write(location / name, listed[name]), changed)
+    consolidated = {"kind": "inline", "must_understand": False, "metadata": listed}
+    write(location, _GROUP | {"attributes": attributes, "consolidated_metadata": consolidated})
+
+
+def _holds_only_our_traces(location: Location) -> bool:
+    """What a kill can leave before the root is written."""
+    inside = (location / BOOKKEEPING).children()
+    return set(location.children()) <= {BOOKKEEPING} and all(
+        name.startswith(_BEFORE_THE_ROOT) or _is_our_temporary(name) for name in inside
+    )
+
+
+def _is_our_temporary(name: str) -> bool:
+    return name.endswith(".partial") and len(name) == 32 + len(".partial")

@@ -1,0 +1,59 @@
+"""Telling a zarr store from a folder of images, and ours from anybody's."""
+
+import zipfile
+from contextlib import suppress
+
+from daskfacesr.errors import Refused
+from daskfacesr.io.faces import FaceSource
+from daskfacesr.io.location import ZARR_MARKERS, Location
+from daskfacesr.store import groups
+from daskfacesr.store.table import Table
+
+
+def store_at(location: Location) -> Location | None:
+    """The zarr store that is here, or that a zip here holds, as a place to read files from."""
+    if any((location / marker).is_file() for marker in ZARR_MARKERS):
+        return location
+    if not (location.name.lower().endswith(".zip") and location.is_file()):
+        return None
+    try:
+        with location.open("rb") as file, zipfile.ZipFile(file) as archive:
+            names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+    except zipfile.BadZipFile:
+        return None
+    # The store is at the top, or is the one folder there.
+    for top in "", names[0].partition("/")[0] + "/" if names else "":
+        if all(n.startswith(top) for n in names) and {top + m for m in ZARR_MARKERS} & {*names}:
+            return Location(f"zip://{top.rstrip('/')}::{location}")
+    return None
+
+
+def open_faces(store: Location) -> FaceSource:
+    if groups.read_attributes(store):
+        return Table.finished(store, "faces", "result")
+    from daskfacesr.io.zarr_arrays import ZarrFaces
+
+    return ZarrFaces(store)
+
+
+def given_as(location: Location) -> Location:
+    """For a store that a job ingested beside its output, the files that the user named."""
+    if location.name.endswith((".input.zarr", ".bank.zarr")):
+        with suppress(Refused, OSError):
+            return Location((groups.read_attributes(location) or {}).get("source") or location.url)
+    return location
+
+
+def origins_of(table: Table) -> list[Location]:
+    """The store itself and every place that its faces or its bank came from, as far as is known."""
+    found, waiting = [], [table.location]
+    while waiting:
+        if (place := waiting.pop()) in found:
+            continue
+        found.append(place)
+        with suppress(Refused, OSError):  # an input need not be within reach any more
+            attributes = groups.read_attributes(place) or {}
+            urls = [attributes.get(key) for key in ("input", "source", "bank_source")]
+            waiting += [Location.parse(url) for url in urls if url]
+            waiting += [place.beside("bank")] if attributes.get("kind") == "result" else []
+    return found

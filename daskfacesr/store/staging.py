@@ -1,0 +1,63 @@
+"""Replacing several files of a store so that a kill leaves all the old ones or all the new.
+
+The new files are first written below a folder of their own. A mark there says that they are
+whole, and from then on whoever next writes to the store finishes moving them.
+"""
+
+import json
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from daskfacesr.io.location import Location
+from daskfacesr.store.groups import BOOKKEEPING
+
+_WHOLE, _OBSOLETE = "whole", "obsolete"
+
+
+@dataclass(frozen=True)
+class Staging:
+    store: Location
+    subject: str = ""
+    """What is being replaced: a chunk's number, or a word for more. Empty means anything."""
+
+    def begin(self) -> Location:
+        """An empty folder, to be laid out like the store."""
+        return self._folder / uuid.uuid4().hex
+
+    def commit(self, staged: Location, obsolete: Sequence[str] = ()) -> None:
+        """`obsolete` names arrays to delete first, whose files would be in the way."""
+        if obsolete:
+            (staged / _OBSOLETE).write(json.dumps(list(obsolete)).encode())
+        (staged / _WHOLE).write(b"")
+        self._move(staged)
+
+    def finish(self) -> None:
+        """Complete what a killed writer had committed."""
+        subjects = [""] if self.subject else self._folder.children()
+        for folder in (self._folder / subject if subject else self._folder for subject in subjects):
+            for staged in (folder / name for name in folder.children()):
+                if (staged / _WHOLE).exists():
+                    self._move(staged)
+
+    def clear(self) -> None:
+        self.finish()
+        self._folder.remove()
+
+    @property
+    def _folder(self) -> Location:
+        return self.store / f"{BOOKKEEPING}/staged/{self.subject}".rstrip("/")
+
+    def _move(self, staged: Location) -> None:
+        names = set(staged.sizes()) - {_WHOLE}
+        if _OBSOLETE in names:
+            for member in json.loads((staged / _OBSOLETE).read()):
+                if member.isidentifier():
+                    (self.store / member).remove()
+            (staged / _OBSOLETE).remove()
+            names.remove(_OBSOLETE)
+        # What vouches for the other files goes after them.
+        last = {name for name in names if name == "zarr.json" or name.startswith(BOOKKEEPING)}
+        for group in names - last, last:
+            staged.map(lambda name: (staged / name).move_to(self.store / name), sorted(group))
+        staged.remove()

@@ -1,0 +1,242 @@
+"""Face stores and results: one row per face, in chunks that each have a receipt."""
+
+import hashlib
+import uuid
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from daskfacesr.caching import cached_property
+from daskfacesr.errors import Refused, RunFailed
+from daskfacesr.imaging.types import Array, strings
+from daskfacesr.io.faces import OK, UNREADABLE, Columns, FaceSource, Rows, Shape, labelled
+from daskfacesr.io.location import Location
+from daskfacesr.store import groups
+from daskfacesr.store.chunk_files import (
+    Damaged,
+    array_metadata,
+    images_in,
+    read_column,
+    read_pixels,
+    verify_pixels,
+)
+from daskfacesr.store.receipts import Receipt, ReceiptBook
+from daskfacesr.store.schema import SHAPE_COLUMNS, Schema
+from daskfacesr.store.staging import Staging
+
+NO_IMAGE = np.empty((0, 0), np.uint8)
+
+
+class Table(FaceSource):
+    location: Location
+    is_named = True
+
+    def __init__(self, location: Location, attributes: groups.Attributes) -> None:
+        self.location, self.attributes = location, attributes
+        self.schema = Schema.from_attributes(attributes)
+        self.count, self.shape = attributes["shape"][0], self.schema.shape
+        self.chunk_size, self.template = attributes["chunk_size"], attributes.get("template")
+        self.chunks = range(-(-self.count // self.chunk_size))
+        self.book = ReceiptBook(location / groups.BOOKKEEPING, attributes["store_id"])
+        self.run_id: str = attributes.get("run_id", "")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.location, self.attributes)
+
+    @classmethod
+    def open(cls, location: Location, *kinds: str) -> "Table":
+        """Finished or not."""
+        return cls(location, groups.require_store(location, *kinds))
+
+    @classmethod
+    def finished(cls, location: Location, *kinds: str) -> "Table":
+        table = cls.open(location, *kinds)
+        if missing := [index for index in table.chunks if not table.is_done(index)]:
+            raise Refused(
+                f"{location} is unfinished or damaged: {len(missing):,} of "
+                f"{len(table.chunks):,} chunks are missing or changed, first chunk {missing[0]}.\n"
+                "Run the command that wrote it again; only those chunks are redone."
+            )
+        if not table.is_finished:
+            raise Refused(f"{location} is unfinished. Run the command that wrote it again.")
+        return table
+
+    def changed(self, **attributes: Any) -> "Table":
+        """The table with these root attributes, saved. Only the holder of the lease calls it."""
+        table = Table(self.location, self.attributes | attributes)
+        table.save()
+        return table
+
+    def reopened(self, **attributes: Any) -> "Table":
+        """Unfinished again, and closed to the tasks of any earlier run."""
+        return self.changed(**attributes, summary=None, run_id=uuid.uuid4().hex)
+
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        """Delete what killed writers left and what no row needs, and mark it as finished."""
+        Staging(self.location).clear()
+        now = Table(self.location, self.attributes)
+        if not all(map(now.is_done, now.chunks)):
+            raise self.damaged()
+        self.book.discard(set(self.book.indices()) - set(self.chunks))
+        needed = {key for receipt in now.receipts.values() for key in receipt.sizes}
+        chunk_files = tuple(f"{member}/c/" for member in self.attributes["members"])
+        for name in now._sizes.keys() - needed:
+            is_temporary = name.startswith(groups.BOOKKEEPING) and name.endswith(".partial")
+            if is_temporary or name.startswith(chunk_files):
+                (self.location / name).remove()
+        self.changed(summary=summary)
+
+    def save(self) -> None:
+        metadata = array_metadata(self.schema, self.count, self.chunk_size)
+        groups.write_metadata(self.location, self.attributes, metadata)
+
+    def require_visible(self) -> None:
+        """Without this, a worker that lacks the mount would write to its own disk."""
+        found = groups.read_attributes(self.location)
+        if found is None:
+            raise FileNotFoundError(f"cannot see {self.location}")
+        # A killed run's task can outlive the plan that it was part of.
+        if any(found.get(key) != self.attributes.get(key) for key in ("store_id", "run_id")):
+            raise RunFailed(f"Another run has changed {self.location} meanwhile. Run this again.")
+
+    @cached_property
+    def receipts(self) -> dict[int, Receipt]:
+        """Of the chunks whose files were all there when this was first asked."""
+        found, sizes = self.book.all(), self._sizes
+        return {
+            index: receipt
+            for index, receipt in found.items()
+            if index in self.chunks and receipt.sizes.items() <= sizes.items()
+        }
+
+    def is_done(self, index: int) -> bool:
+        rows, receipt = self.rows(index), self.receipts.get(index)
+        return bool(receipt and receipt.faces - receipt.pending == rows.stop - rows.start)
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.attributes.get("summary")) and all(map(self.is_done, self.chunks))
+
+    def rows(self, index: int) -> slice:
+        return slice(index * self.chunk_size, min((index + 1) * self.chunk_size, self.count))
+
+    def chunk_columns(self, receipt: Receipt, names: Iterable[str] | None = None) -> Columns:
+        """Raises Damaged. A column that is newer than the chunk has its fill value."""
+        kinds, columns = self.schema.columns, {}
+        for name in names or kinds:
+            if (key := f"{name}/c/{receipt.index}") in receipt.sizes:
+                columns[name] = read_column(self.location / key, kinds[name], receipt.faces)
+            else:
+                columns[name] = self.schema.blank(receipt.faces)[name]
+        return columns
+
+    def chunk(self, receipt: Receipt) -> Rows:
+        """Raises Damaged."""
+        columns = self.chunk_columns(receipt)
+        file = self.location / self.schema.pixels_key(receipt.index)
+        content = read_pixels(file, self._rows_end(receipt), receipt.pixels_crc)
+        return Rows(images_in(content, self.schema, columns), columns)
+
+    def is_intact(self, receipt: Receipt) -> bool:
+        try:
+            self.chunk_columns(receipt)
+            file = self.location / self.schema.pixels_key(receipt.index)
+            verify_pixels(file, self._rows_end(receipt), receipt.pixels_crc)
+        except Damaged:
+            return False
+        return True
+
+    def _rows_end(self, receipt: Receipt) -> int:
+        """Where the padding of the chunk's file of pixels begins."""
+        size = receipt.sizes[self.schema.pixels_key(receipt.index)]
+        return (
+            size - 4 - (self.chunk_size - receipt.faces) * (prod(self.shape) if self.shape else 4)
+        )
+
+    def columns(self, *names: str) -> Columns:
+        """Whole columns. Rows that are not done have the fill value."""
+        blank, receipts = self.schema.blank(0), list(self.receipts.values())
+        found = {name: np.empty(self.count, blank[name].dtype) for name in names}
+        if sum(receipt.faces for receipt in receipts) < self.count:
+            for name in names:
+                found[name][:] = self.schema.fill_value(name)
+        try:
+            parts = self.location.map(lambda one: self.chunk_columns(one, names), receipts)
+        except Damaged:
+            raise self.damaged() from None
+        for receipt, part in zip(receipts, parts, strict=True):
+            start = receipt.index * self.chunk_size
+            for name in names:
+                found[name][start : start + receipt.faces] = part[name]
+        return found
+
+    def column(self, name: str) -> Array:
+        return self.columns(name)[name]
+
+    @property
+    def block(self) -> int:
+        return self.chunk_size
+
+    def labels(self, rows: slice) -> Columns:
+        return self._read(rows, pixels=False).columns
+
+    def read(self, rows: slice) -> Rows:
+        return self._read(rows, pixels=True)
+
+    def basis(self, rows: slice) -> str:
+        receipts = (self.receipts[index] for index in self._spanned(rows))
+        signed = [(receipt.store_id, receipt.run_id, receipt.finished) for receipt in receipts]
+        return hashlib.sha256(repr((signed, rows)).encode()).hexdigest()[:16]
+
+    def shapes(self) -> Mapping[Shape, int]:
+        if self.shape:
+            return super().shapes()
+        columns = self.columns("status", *SHAPE_COLUMNS)
+        rows = np.column_stack([columns[name] for name in SHAPE_COLUMNS])[columns["status"] == OK]
+        shapes, counts = (values.tolist() for values in np.unique(rows, axis=0, return_counts=True))
+        return {
+            tuple(shape if shape[2] > 1 else shape[:2]): count
+            for shape, count in zip(shapes, counts, strict=True)
+        }
+
+    def damaged(self) -> RunFailed:
+        return RunFailed(
+            f"{self.location} has a damaged chunk. Run jobs.status --verify on it, and then the "
+            "command that wrote it, which redoes only what is damaged."
+        )
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        return self.location.sizes()
+
+    def _spanned(self, rows: slice) -> range:
+        return range(rows.start // self.chunk_size, (rows.stop - 1) // self.chunk_size + 1)
+
+    def _read(self, rows: slice, *, pixels: bool) -> Rows:
+        self.require_visible()
+        parts = []
+        for index in self._spanned(rows):
+            start = index * self.chunk_size
+            parts.append(
+                self._or_black(index, pixels)[max(0, rows.start - start) : rows.stop - start]
+            )
+        return Rows.joined(parts)
+
+    def _or_black(self, index: int, pixels: bool) -> Rows:
+        receipt = self.book.get(index)
+        with suppress(Damaged):
+            if receipt:
+                return self.chunk(receipt) if pixels else Rows([], self.chunk_columns(receipt))
+        rows = self.rows(index)
+        count = rows.stop - rows.start
+        columns = self.schema.blank(count) | labelled({}, rows, self.count)
+        with suppress(Damaged):
+            if receipt:
+                columns |= self.chunk_columns(receipt, ("name", "subject"))
+        columns["status"] = strings([f"{UNREADABLE} {index} is damaged"] * count)
+        if pixels and self.shape:
+            return Rows(np.zeros((count, *self.shape), np.uint8), columns)
+        return Rows([NO_IMAGE] * count if pixels else [], columns)
