@@ -1,0 +1,70 @@
+"""Answer "what has changed since the last run?" for ingest, restore and export alike.
+
+An index is a DataFrame with a row for each thing: a file, a face or an exported picture. Its `name`
+column says which thing it is, and its `version` column changes whenever the thing does. Any other
+columns are carried along.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from daskfacesr.imaging.types import Array
+
+
+class Diff(NamedTuple):
+    """How a stored index differs from the wanted one. Every row keeps its label."""
+
+    new: pd.DataFrame
+    """The wanted rows whose name is not stored."""
+    changed: pd.DataFrame
+    """The wanted rows that are stored with another version."""
+    kept: pd.DataFrame
+    """The wanted rows that are stored with the same version."""
+    vanished: pd.DataFrame
+    """The stored rows whose name is no longer wanted."""
+    stored_row: pd.Series
+    """For each wanted row, the label of the stored row with its name, or -1 if it is new."""
+
+
+def make_index(names: Any, versions: Any = 0, **columns: Any) -> pd.DataFrame:
+    """Return an index whose rows are labelled 0, 1, 2 and so on. A scalar fills its column."""
+    return pd.DataFrame({"name": pd.Series(names, dtype=object), "version": versions, **columns})
+
+
+def diff(wanted: pd.DataFrame, stored: pd.DataFrame) -> Diff:
+    """Match the rows of two indexes by name, and compare their versions.
+
+    Rows that share a name are matched in order, the first with the first.
+
+    >>> changes = diff(make_index(["a", "b"], [1, 2]), make_index(["b", "c"], [1, 1]))
+    >>> [[*rows["name"]] for rows in changes[:4]]
+    [['a'], ['b'], [], ['c']]
+    """
+    position = _match(wanted["name"], stored["name"])
+    is_stored = position >= 0
+    matched = position[is_stored]
+    is_same = is_stored.copy()
+    is_same[is_stored] = wanted["version"].values[is_stored] == stored["version"].values[matched]
+    is_vanished = np.ones(len(stored), bool)
+    is_vanished[matched] = False
+    position[is_stored] = stored.index[matched]
+    return Diff(
+        wanted[~is_stored],
+        wanted[is_stored & ~is_same],
+        wanted[is_same],
+        stored[is_vanished],
+        pd.Series(position, wanted.index),
+    )
+
+
+def _match(wanted: pd.Series, stored: pd.Series) -> Array:
+    """Return the position in `stored` of each wanted name, or -1."""
+    keys = [pd.Index(names, dtype=object) for names in (wanted, stored)]
+    if not (keys[0].is_unique and keys[1].is_unique):
+        keys = [
+            pd.MultiIndex.from_arrays([names, names.groupby(names).cumcount()])
+            for names in (wanted, stored)
+        ]
+    return np.array(keys[1].get_indexer(keys[0]))
