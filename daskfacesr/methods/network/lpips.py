@@ -1,0 +1,94 @@
+"""LPIPS with VGG16, a perceptual distance between images (Zhang et al., CVPR 2018, version 0.1)."""
+
+import os
+from collections.abc import Mapping
+from importlib.metadata import distribution
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from daskfacesr.errors import Refused
+
+HUB_MODEL = "timm/vgg16.tv_in1k"
+_BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
+"""The channels of VGG16's convolutions. Each block gives one term of the distance."""
+
+
+class LPIPS(nn.Module):
+    """The distance of each pair of (N, 3, H, W) RGB images in 0..1, as an (N,) tensor.
+
+    It is 0 for equal images, and gradients flow to both. `vgg` names a file of torchvision's or
+    timm's VGG16 weights; without it, they are downloaded from the model hub once. `terms` keeps
+    only the first so many of the five terms, which is a cheaper loss for training.
+    """
+
+    def __init__(self, vgg: str | os.PathLike[str] | None = None, terms: int = 5) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        inputs = 3
+        self.block_ends = []
+        for block in _BLOCKS[:terms]:
+            if layers:
+                layers.append(nn.MaxPool2d(2))
+            for outputs in block:
+                layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
+                inputs = outputs
+            self.block_ends.append(len(layers))
+        self.features = nn.Sequential(*layers)
+        linear = _read_linear_layers()
+        self.linear = nn.ParameterList(linear[f"lin{k}.model.1.weight"] for k in range(terms))
+        # ImageNet's statistics, in which VGG16 was trained.
+        self.mean = nn.Buffer(torch.tensor([0.485, 0.456, 0.406])[:, None, None])
+        self.deviation = nn.Buffer(torch.tensor([0.229, 0.224, 0.225])[:, None, None])
+        path = os.fspath(vgg or _download_vgg())
+        try:
+            weights = _read_weights(path)
+            own = self.features.state_dict()
+            self.features.load_state_dict({name: weights[f"features.{name}"] for name in own})
+        except Exception as error:  # torch and safetensors raise many unrelated kinds
+            raise Refused(
+                f"{path} cannot be read as VGG16's weights ({type(error).__name__}). Give "
+                f"model.safetensors of {HUB_MODEL}, or torchvision's vgg16-397923af.pth."
+            ) from error
+        self.requires_grad_(False)
+
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        pairs = zip(self.embed(first), self.embed(second), self.linear, strict=True)
+        terms = [((a - b).square() * weight).sum(1).mean((1, 2)) for a, b, weight in pairs]
+        return torch.stack(terms).sum(0)
+
+    def embed(self, images: Tensor) -> list[Tensor]:
+        """Return each block's activations, scaled to unit length at every pixel."""
+        x, found = (images - self.mean) / self.deviation, []
+        for count, layer in enumerate(self.features, 1):
+            x = layer(x)
+            if count in self.block_ends:
+                found.append(functional.normalize(x, eps=1e-10))
+        return found
+
+
+def _read_linear_layers() -> Mapping[str, Tensor]:
+    # The package is not imported, because that would need torchvision.
+    return _read_weights(str(distribution("lpips").locate_file("lpips/weights/v0.1/vgg.pth")))
+
+
+def _read_weights(path: str) -> Mapping[str, Tensor]:
+    from safetensors.torch import load_file
+
+    if path.endswith(".safetensors"):
+        return load_file(path)
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _download_vgg() -> str:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(HUB_MODEL, "model.safetensors")
+    except OSError as error:
+        raise Refused(
+            f"VGG16 cannot be downloaded from the model hub ({HUB_MODEL}): {error}\n"
+            "Copy its model.safetensors to this machine, and add --vgg FILE."
+        ) from error
