@@ -7,9 +7,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from daskfacesr.cluster.connection import Cluster
-from daskfacesr.cluster.outcomes import Fatal, killed_workers
-from daskfacesr.cluster.stopwatch import Stopwatch
+from daskfacesr.cluster import Cluster, Crashed, Stopwatch, explain_crash
 from daskfacesr.console import counted, log, progress
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.types import strings
@@ -77,7 +75,7 @@ class Filler(Generic[Item]):
             labels = self.step.labels(item)
             status = old["status"][: len(labels["name"])]
             if not (rows := np.flatnonzero((status == PENDING) | (status == KILLED))).size:
-                raise killed_workers(f"Task {task} kills every worker that runs it")
+                raise explain_crash(f"Task {task} kills every worker that runs it")
             columns = {name: values[rows] for name, values in labels.items()}
             yield Batch(rows, columns | {"status": strings([KILLED] * len(rows))})
 
@@ -138,7 +136,7 @@ def is_settled(table: Table, index: int, basis: str) -> bool:
 
 
 def fill(
-    step: Step[Any], table: Table, tasks: Tasks, cluster: Cluster, seconds_a_row: float
+    step: Step[Any], table: Table, tasks: Tasks, cluster: Cluster, seconds_a_row: float = 0
 ) -> Summary:
     """Bring the chunks in `tasks` up to date, and mark the table as finished."""
     tasks = stale_tasks(Filler(step, table), tasks, cluster, seconds_a_row)
@@ -157,20 +155,24 @@ def fill(
     def receipts() -> Iterator[Receipt]:
         killers = 0
         for task, result in cluster.map(step.label, filler.write, tasks):
-            if isinstance(result, Fatal):
+            if isinstance(result, Crashed):
                 if (killers := killers + len(tasks[task])) == len(table.chunks) > 1:
-                    raise killed_workers(f"Every chunk of {table} kills the workers that run it")
+                    raise explain_crash(f"Every chunk of {table} kills the workers that run it")
                 result = cluster.map_all("give-up", filler.give_up, {task: tasks[task]})[task]
             yield from result
 
     unit = unit_of(table)
-    summary = followed(step.label, table.location, table.count, done, receipts(), cluster, unit)
+    summary = track_progress(
+        step.label, table.location, table.count, done, receipts(), cluster, unit
+    )
     if not table.attributes.get("summary"):
         table.finish({"faces": summary.faces, "failed": summary.failed, **summary.means})
     return summary
 
 
-def stale_tasks(filler: Filler[Any], tasks: Tasks, cluster: Cluster, seconds_a_row: float) -> Tasks:
+def stale_tasks(
+    filler: Filler[Any], tasks: Tasks, cluster: Cluster, seconds_a_row: float = 0
+) -> Tasks:
     """The tasks, less the chunks that are right as they are."""
     table = filler.table
 
@@ -193,7 +195,7 @@ def stale_tasks(filler: Filler[Any], tasks: Tasks, cluster: Cluster, seconds_a_r
 
     checks = only(set(doubtful))
     for task, found in cluster.map("check-input", filler.stale, checks):
-        stale.update([c.number for c in checks[task]] if isinstance(found, Fatal) else found)
+        stale.update([c.number for c in checks[task]] if isinstance(found, Crashed) else found)
     for index, basis in doubtful.items():
         if basis and index not in stale:
             table.book.put(replace(table.receipts[index], basis=basis))
@@ -204,7 +206,7 @@ def unit_of(table: Table) -> str:
     return "photos" if table.attributes["kind"] == "photos" else "faces"
 
 
-def followed(
+def track_progress(
     label: str,
     output: Location,
     total: int,
@@ -242,3 +244,6 @@ def followed(
         sum(computed),
         tally.failures,
     )
+
+
+followed = track_progress
