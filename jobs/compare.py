@@ -49,6 +49,7 @@ def _by_label(
 )
 @click.option("--small", metavar="FOLDER", help="Restore these small faces, paired by name.")
 @click.option("--export-small", metavar="FOLDER", help="Write the small faces there, as PNG.")
+@_options.finder_options
 @_options.reduction_options
 @_options.scoring_options
 @_options.subjects

@@ -76,7 +76,7 @@ def test_face_stores_and_results_open_whole_and_stay_as_they_are(here):
     assert {name: time for name, time in modified(here).items() if name[:4] != "new/"} == before
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", ["bulk", "networked", "scored", "banked"])
 def test_a_finished_run_is_not_repeated(here, name, monkeypatch):
     monkeypatch.setattr(Residue, "fit", None)
     monkeypatch.setattr(FitFolds, "hold_out", None)

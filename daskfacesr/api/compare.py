@@ -1,38 +1,50 @@
 """Several methods, models and other tools on the same faces, in one table."""
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from daskfacesr.api.export import export_table
 from daskfacesr.api.report import write_reports
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import Cluster
+from daskfacesr.console import log
 from daskfacesr.errors import Refused, names_keywords
 from daskfacesr.evaluate.scores import Score
-from daskfacesr.evaluate.subjects import compile_subjects
+from daskfacesr.evaluate.subjects import compile_subjects, require_match
+from daskfacesr.imaging.types import Size
 from daskfacesr.io.location import Location, PathLike
-from daskfacesr.models.recipe import Recipe
+from daskfacesr.methods.method import Method
+from daskfacesr.models.model import Model
+from daskfacesr.models.ready import READY, ready_model
+from daskfacesr.models.recipe import DEFAULTS, Recipe
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.compare_entries import (
     BASELINE,
     SMALL,
-    Entry,
-    entries_of,
-    saved_entries,
-    scale_of,
+    make_stem,
+    parse_methods,
+    parse_models,
+    require_distinct,
 )
-from daskfacesr.pipeline.compare_inputs import SharedInputs
-from daskfacesr.pipeline.compare_run import Comparing
+from daskfacesr.pipeline.compare_steps import Compete, Partners, Shrink, join_versions
+from daskfacesr.pipeline.detect import Finder
+from daskfacesr.pipeline.fitting import fit_without_bank
 from daskfacesr.pipeline.inputs import Opener, named, place_of, require_apart
-from daskfacesr.pipeline.output import Overwrite
-from daskfacesr.pipeline.request import choose_mode, scoring_of
-from daskfacesr.pipeline.summary import SOME_FACES_FAILED, Summary
+from daskfacesr.pipeline.job import Job
+from daskfacesr.pipeline.output import Output, Overwrite, claim
+from daskfacesr.pipeline.request import check_mode, make_scoring
+from daskfacesr.pipeline.summary import Summary
 from daskfacesr.reporting.contests import contests_of
 from daskfacesr.reporting.destination import require_writable
 from daskfacesr.reporting.ranking import Row
 from daskfacesr.reporting.results import Result
+from daskfacesr.store import groups
 from daskfacesr.store.export_folder import ExportFolder
+from daskfacesr.store.held_out import HeldOutFolds
+from daskfacesr.store.table import Table
 
 TABLE, PAGE, COPIES = "table.csv", "report.html", "inputs"
 
@@ -64,6 +76,9 @@ def compare(
     degradation: str | None = None,
     seed: int | None = None,
     subjects: str | None = None,
+    detect: bool = False,
+    detector: PathLike | None = None,
+    boxes: PathLike | None = None,
     convention: str | None = None,
     border: int | None = None,
     identity: PathLike | None = None,
@@ -93,6 +108,8 @@ def compare(
         By label, other tools' restored faces, paired with the truth by name.
     scale, degradation, seed, subjects
         As for `hallucinate`. The degradation both reduces the truth and is fitted under.
+    detect, detector, boxes
+        The truth is whole photos, and the sharp faces that are found in them are scored.
     convention, border
         PSNR and SSIM are of "luminance", "matlab-y" or "rgb", less `border` pixels at each edge.
     identity
@@ -115,27 +132,30 @@ def compare(
     >>> found.rows["residue"].gain > 0, found.rows["residue"].means["worst"] < 255
     (True, True)
     """
-    choose_mode(bank, None, False, leave_one_out, folds)
-    options, scoring = RunOptions(**run), scoring_of(convention, border, identity, scores)
+    check_mode(bank, None, False, leave_one_out, folds)
+    options, scoring = RunOptions(**run), make_scoring(convention, border, identity, scores)
     compile_subjects(subjects)
-    saved = saved_entries(model)
-    reduction = Recipe.of(BASELINE, None, scale_of(saved, scale), degradation, seed).degradation
-    entries = [
-        Entry(BASELINE),
-        *entries_of(
-            method, saved, outside, reduction, has_bank=bank is not None, leaves_out=leave_one_out
-        ),
-    ]
+    if not isinstance(outside := outside or {}, Mapping):
+        raise Refused("Give --outside as a dictionary, such as {'theirs': 'folder/'}.")
+    if not method and (bank is not None or leave_one_out):
+        method = DEFAULTS["method"]
+    models = parse_models(model if method or model or outside else READY, scale)
+    scale = models[0][1].recipe.scale if models else scale
+    plain = Model(Recipe.of(BASELINE, None, scale, degradation, seed), None, {})
+    entries = [(BASELINE, plain), *parse_methods(method, bank is not None, leave_one_out), *models]
+    entries += [(str(label), plain) for label in outside]
+    require_distinct([label for label, _ in entries])
 
     folder, truth = Location.parse(output), named(truth)
     small, bank = (None if given is None else named(given) for given in (small, bank))
+    outside = {str(label): named(given) for label, given in outside.items()}
     if folder.is_file():
         raise Refused(f"{folder} is a file. Name a folder for the comparison.")
     table, page = folder / TABLE, folder / PAGE
     for file in table, page:
         require_writable(file, overwrite=True)
-    read = truth, small, bank, *(entry.outside for entry in entries)
-    for stem in SMALL, *(entry.stem for entry in entries):
+    read = truth, small, bank, *outside.values()
+    for stem in SMALL, *(make_stem(label) for label, _ in entries):
         require_apart(folder / f"{stem}.zarr", *read)
     exported = None if export_small is None else ExportFolder(Location.parse(export_small))
     if exported:
@@ -149,32 +169,92 @@ def compare(
             exits.callback(folder.remove_if_empty)
         exits.callback((folder / COPIES).remove_if_empty)
         cluster = exits.enter_context(Cluster(options))
-        inputs = SharedInputs(
-            true_faces=truth,
-            bank_faces=bank,
-            leaves_out=leave_one_out,
-            folds=folds,
-            scale=reduction.scale,
+        unreduced = {} if small is None else {"applied_degradation": None, "applied_revision": 1}
+        shrink = Job(
+            input=truth,
+            output=exits.enter_context(claim(folder / f"{SMALL}.zarr", "faces", overwrite)),
+            model=plain,
             opener=Opener(folder / COPIES / "shared.zarr", cluster, overwrite, subjects),
             exits=exits,
+            bank=bank,
+            leave_one_out=leave_one_out,
+            folds=folds,
+            degradation=plain.recipe.degradation,
+            scoring=scoring,
+            finder=Finder.of(detect, detector, boxes),
+            prune=True,  # a comparison is of the faces as they are now
+            settings=unreduced | {"model": None},
         )
-        job = Comparing(
-            folder=folder, inputs=inputs, degradation=reduction, scoring=scoring, small_faces=small
-        )
-        shrinking, plans = job.plan_small(), list(map(job.plan, entries))
+        shrink.plan()
+        faces = shrink.faces.faces
+        if subjects:
+            require_match(faces.labels(slice(0, faces.count))["name"].tolist(), subjects)
+        given = None if small is None else Partners.open(small, SMALL, shrink, is_small=True)
+        others = {
+            label: Partners.open(there, make_stem(label), shrink)
+            for label, there in outside.items()
+        }
+        jobs = {}
+        for label, entry in entries:
+            claiming = claim(folder / f"{make_stem(label)}.zarr", "result", overwrite)
+            settings = unreduced | ({"method": "outside"} if label in outside else {})
+            job = replace(shrink, output=exits.enter_context(claiming), settings=settings)
+            jobs[label] = _plan_row(job, label, entry, plain)
         if overwrite is Overwrite.YES:
-            job.discard_earlier()
+            # All at once, so that the rerun of an interrupted --overwrite need not do it again.
+            for job in shrink, *jobs.values():
+                _discard(job.output, job.saved_model)
             table.remove()
-        reduced = job.shrink(shrinking)
+
+        shrunk = shrink.run(partial(Shrink, given=given), join_versions(faces, given))
+        reduced = Table.finished(shrink.output.location, "faces")
         if exported:
             export_table(reduced, exported, "png", cluster)
         summaries = {}
-        for plan in plans:
-            summaries[plan.label] = job.carry_out(plan, reduced)
-            summaries[plan.label].log_failures()
+        for label, job in jobs.items():
+            log.info("Row %s", label)
+            if shrunk.faces_computed and job.output.table:
+                HeldOutFolds(job.output.table).remove()  # they restored other small faces
+            theirs, is_baseline = others.get(label), label == BASELINE
+            step = partial(Compete, small=reduced, outside=theirs, is_baseline=is_baseline)
+            version = join_versions(reduced, theirs)
+            summaries[label] = job.run(step, version, reduced, label=label)
+            summaries[label].log_failures()
         results = [Result.open(summary.output) for summary in summaries.values()]
         rows = write_reports(contests_of(results), page, table)
-    has_failures = inputs.failed_files or any(summary.failed for summary in summaries.values())
-    return Comparison(
-        {row.label: row for row in rows}, summaries, SOME_FACES_FAILED if has_failures else 0
-    )
+    exit_code = max(summary.exit_code for summary in summaries.values())
+    return Comparison({row.label: row for row in rows}, summaries, exit_code)
+
+
+def _plan_row(job: Job, label: str, entry: Method | Model | str, plain: Model) -> Job:
+    """Give the job its row's model, and check it against the true faces."""
+    degradation, truth = plain.recipe.degradation, job.shared["input"]
+    sizes: Counter[Size] = Counter()
+    for shape, count in truth.faces.shapes().items():
+        sizes[Size(*shape[:2]).reduced(degradation.scale).enlarged(degradation.scale)] += count
+    if not any(size.pixels for size in sizes):
+        raise Refused(f"{truth} has no face that can be reduced {degradation.scale} times.")
+    if not isinstance(entry, Method):
+        job.model = entry if isinstance(entry, Model) else ready_model(degradation.scale)
+    elif entry.learns:
+        job.model = Recipe(entry, degradation)
+    else:
+        job.model = fit_without_bank(
+            Recipe(entry, degradation), max(sizes, key=sizes.__getitem__), truth
+        )
+    if entry is plain or (isinstance(entry, Method) and not entry.learns):
+        job.settings["model"] = None  # it has no weights to tell apart
+    # A model must take most of the faces. The rest fail one by one.
+    if (large := job.plan().large_size) and 2 * sizes[large] < sizes.total():
+        size = next(size for size, _ in sizes.most_common() if size != large)
+        raise Refused(
+            f"{label} makes faces of {large}, and {truth} holds faces of {size}. Bring them to "
+            f"one size with jobs.ingest --size {large}, or use --model ready, which takes any size."
+        )
+    return job
+
+
+def _discard(*outputs: Output | None) -> None:
+    for output in filter(None, outputs):
+        if groups.read_attributes(output.location):
+            groups.emptied(output.location, output.kind, [])

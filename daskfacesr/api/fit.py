@@ -1,11 +1,11 @@
-"""A bank to a model."""
+"""Fitting a model on large faces."""
 
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import Cluster
 from daskfacesr.errors import names_keywords
 from daskfacesr.evaluate.subjects import compile_subjects
 from daskfacesr.io.location import Location, PathLike
@@ -14,7 +14,12 @@ from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.detect import Finder
-from daskfacesr.pipeline.fitting import fit_or_reuse, opened_bank, require_same_recipe
+from daskfacesr.pipeline.fitting import (
+    fit_or_reuse,
+    make_unfitted_model,
+    open_bank,
+    require_same_recipe,
+)
 from daskfacesr.pipeline.inputs import Opener, named, require_apart
 from daskfacesr.pipeline.output import asked_overwrite, claim
 
@@ -71,7 +76,7 @@ def fit_recipe(
     finder: Finder | None,
     options: RunOptions,
 ) -> tuple[Model, int]:
-    """The model, and how many files of a bank folder could not be read."""
+    """Return the model, and how many files of a bank folder could not be read."""
     recipe.method.require_fit()
     compile_subjects(subjects)
     given, saved = named(bank), None
@@ -84,6 +89,7 @@ def fit_recipe(
             saved = exits.enter_context(claim(to, "model", asked_overwrite(cluster)))
             require_same_recipe(saved, recipe)
         opener = Opener(to, cluster, asked_overwrite(cluster), subjects)
-        faces, _ = exits.enter_context(opened_bank(opener, given, recipe, finder))
+        faces = exits.enter_context(open_bank(opener, given, recipe, finder))
+        make_unfitted_model(faces, recipe)  # refuses a bank that will not do, before reading it
         usable = faces.as_bank(recipe, subjects)
         return fit_or_reuse(usable, recipe, saved), faces.failed_files

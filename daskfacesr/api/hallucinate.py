@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from daskfacesr.api.export import encoding_of, export_photos, export_table
-from daskfacesr.cluster.connection import Cluster
-from daskfacesr.console import counted, log
+from daskfacesr.cluster import Cluster
+from daskfacesr.console import log
 from daskfacesr.errors import Refused, names_keywords
 from daskfacesr.evaluate.scores import Score, Scoring
 from daskfacesr.evaluate.subjects import compile_subjects
@@ -20,12 +20,18 @@ from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.checks import parse_size
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.inputs import Opener, is_files, named, place_of, require_apart
+from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.output import Overwrite, asked_overwrite, claim
 from daskfacesr.pipeline.paste import require_pasteable
-from daskfacesr.pipeline.request import choose_mode, require_own_recipe, saved_or_ready, scoring_of
-from daskfacesr.pipeline.run import Run
+from daskfacesr.pipeline.request import check_mode, make_scoring, require_own_recipe, saved_or_ready
 from daskfacesr.pipeline.spec import RunSpec
-from daskfacesr.pipeline.summary import Summary, describe_scores, describe_vanished, log_lines
+from daskfacesr.pipeline.summary import (
+    Summary,
+    describe_faces,
+    describe_scores,
+    describe_vanished,
+    log_lines,
+)
 from daskfacesr.store.export_folder import ExportFolder
 from daskfacesr.store.table import Table
 
@@ -103,14 +109,12 @@ def hallucinate(
     >>> summary.means["psnr"] > summary.means["psnr_bicubic"]
     True
     """
-    mode = choose_mode(bank, model, simulate, leave_one_out, folds)
+    check_mode(bank, model, simulate, leave_one_out, folds)
     options, encoding = RunOptions(**run), encoding_of(format)
     compile_subjects(subjects)
-    scoring, finder = (
-        scoring_of(convention, border, identity, scores),
-        Finder.of(detect, detector, boxes),
-    )
-    if mode == "bulk" and scoring.settings() != Scoring().settings():
+    scoring = make_scoring(convention, border, identity, scores)
+    finder, is_scored = Finder.of(detect, detector, boxes), simulate or leave_one_out
+    if not is_scored and scoring.settings() != Scoring().settings():
         raise Refused("Scores need the true faces. Add --simulate or --leave-one-out.")
     frame = None if size is None else parse_size(size)
 
@@ -125,24 +129,20 @@ def hallucinate(
 
     fitted = None
     if bank is None and not leave_one_out:
-        fitted = _fitted(model, method, parameters, scale, None if simulate else degradation, seed)
+        fitted = _load_model(
+            model, method, parameters, scale, None if simulate else degradation, seed
+        )
     recipe = fitted.recipe if fitted else Recipe.of(method, parameters, scale, degradation, seed)
     applied = Degradation(
         degradation or recipe.degradation.name, recipe.scale, recipe.degradation.seed
     )
-    spec = RunSpec(
-        **recipe.settings(),
-        **scoring.settings(),
-        mode=mode,
-        applied_degradation=None if mode == "bulk" else applied.name,
-        applied_revision=1 if mode == "bulk" else applied.revision,
-        folds=folds,
-        subjects=subjects,
-        finder=finder.identity if finder else None,
-        frame=str(frame) if frame else None,
-    )
-
     if photos:
+        spec = RunSpec(
+            **recipe.settings(),
+            mode="simulate" if is_scored else "bulk",
+            finder=finder.identity if finder else None,
+            frame=size,
+        )
         require_pasteable(spec)
         if not folder:
             raise Refused("--photos says what to export. Add --export and a folder.")
@@ -152,27 +152,26 @@ def hallucinate(
         if options.overwrite and folder and folder.is_unfinished:
             overwrite = Overwrite.IF_DIFFERENT
         claimed = exits.enter_context(claim(to, "result", overwrite))
-        job = Run(
+        job = Job(
             input=given,
             output=claimed,
-            spec=spec,
+            model=fitted or recipe,
             opener=Opener(to, cluster, claimed.overwrite, subjects),
-            cluster=cluster,
             exits=exits,
+            bank=bank,
+            leave_one_out=leave_one_out,
+            folds=folds,
+            degradation=applied if is_scored else None,
             scoring=scoring,
             finder=finder,
             frame=frame,
             prune=prune,
         )
-        if fitted:
-            summary = job.with_model(fitted)
-        else:
-            summary = job.leaving_out(recipe) if leave_one_out else job.with_bank(bank, recipe)
+        job.plan()
+        summary = job.run()
         exits.close()  # the stores stay, whatever becomes of the export
         summary.log_failures()
-        total = f", which now has {summary.faces:,}" * (summary.faces_computed < summary.faces)
-        restored = min(summary.faces_computed, summary.faces - summary.failed)
-        log.info("Restored %s into %s%s.", counted(restored, "face"), to, total)
+        log.info("%s has %s.", to, describe_faces(summary))
         log_lines(describe_vanished(summary.vanished))
         log_lines(describe_scores(summary.means, recipe.method.name))
         if folder:
@@ -184,7 +183,7 @@ def hallucinate(
     return summary
 
 
-def _fitted(
+def _load_model(
     model: PathLike | Model | None,
     method: str | Method | None,
     parameters: Mapping[str, Any] | None,

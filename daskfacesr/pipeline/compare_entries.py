@@ -1,145 +1,100 @@
-"""What a comparison compares, from the way that users name it."""
+"""The rows of a comparison, parsed from the ways in which users name them."""
 
 import hashlib
 import os
 import re
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields
 from typing import Any
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.io.location import Location
 from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import READY
-from daskfacesr.models.recipe import DEFAULTS
-from daskfacesr.pipeline.inputs import Named, named
-from daskfacesr.pipeline.request import saved_or_ready
+from daskfacesr.pipeline.request import resolve_model
 
 BASELINE, SMALL = "bicubic", "small"
 _LONGEST_STEM = 100
 
 
-@dataclass(frozen=True)
-class Entry:
-    """One row of the table. It has a method to fit, a model, or another tool's results."""
-
-    label: str
-    method: Method | None = None
-    model: Model | None = None
-    outside: Named | None = None
-
-    @property
-    def stem(self) -> str:
-        """Names its stores, whatever its label holds."""
-        plain = re.sub(r"[^\w.,=+-]|^\W", "_", self.label, flags=re.ASCII)[:_LONGEST_STEM]
-        if plain == self.label and not re.fullmatch(rf"(?i){SMALL}|.*\.model", plain):
-            return plain
-        return f"{plain}-{hashlib.sha256(os.fsencode(self.label)).hexdigest()[:6]}"
+def make_stem(label: str) -> str:
+    """Return a name for a row's stores that is safe on any disk, whatever the label holds."""
+    plain = re.sub(r"[^\w.,=+-]|^\W", "_", label, flags=re.ASCII)[:_LONGEST_STEM]
+    if plain == label and not re.fullmatch(rf"(?i){SMALL}|.*\.model", plain):
+        return plain
+    return f"{plain}-{hashlib.sha256(os.fsencode(label)).hexdigest()[:6]}"
 
 
-def saved_entries(models: Any) -> list[Entry]:
-    """The ready model's entry lacks its model, until the scale is known."""
-    entries, paths = [], []
-    for label, given in _labelled(models):
-        if (
-            label is None
-            and isinstance(given, str)
-            and (pair := re.fullmatch(r"([^/]+?)=(.+)", given))
-        ):
-            label, given = (None, given) if os.path.exists(given) else pair.groups()
-        if given is None or given == READY:
-            entry = Entry(label or READY)
-        elif isinstance(given, Model):
-            entry = Entry(label or f"{given.recipe.method.name} model", model=given)
-        else:
-            name = Location.parse(given).name.removesuffix(".zarr")
-            entry = Entry(label or name, model=saved_or_ready(given, None))
-        entries.append(entry)
-        paths.append(os.fspath(given) if entry.model and entry.model is not given else None)
-    repeats = Counter(entry.label for entry in entries)
-    return [
-        replace(entry, label=path) if path and repeats[entry.label] > 1 else entry
-        for entry, path in zip(entries, paths, strict=True)
-    ]
+def parse_methods(methods: Any, has_bank: bool, leave_one_out: bool) -> list[tuple[str, Any]]:
+    """Return each label with its Method, or with READY where the ready model is meant."""
+    rows: list[tuple[str, Any]] = []
+    for label, given in _pair_with_labels(methods):
+        name, parameters = given, dict[str, str]()
+        if isinstance(given, str):
+            own, name, parameters = _parse_method(given)
+            label = label or own
+        if not parameters and (name == READY or (name == "portrait" and not has_bank)):
+            rows.append((label, READY))
+            continue
+        method = make_method(name, parameters)
+        label = label or _make_label(method)
+        if method.learns and method.any_size and not has_bank:
+            raise Refused(f"{label} cannot leave people out. Give --bank, or use --model {READY}.")
+        if method.learns and not (has_bank or leave_one_out):
+            raise Refused(f"{label} is fitted on a bank. Add --bank or --leave-one-out.")
+        if not label == method.name == BASELINE:  # every comparison has that row
+            rows.append((label, method))
+    return rows
 
 
-def scale_of(saved: list[Entry], asked: int | None) -> int:
-    scales = {entry.label: entry.model.recipe.scale for entry in saved if entry.model}
-    scale = next(iter(scales.values()), DEFAULTS["scale"]) if asked is None else asked
-    for label, own in scales.items():
-        if own != scale:
+def parse_models(models: Any, scale: int | None) -> list[tuple[str, Model]]:
+    """Load each model. The first that has a scale of its own gives it to those that do not."""
+    named = []
+    for label, given in _pair_with_labels(models):
+        pair = isinstance(given, str) and re.fullmatch(r"([^/]+?)=(.+)", given)
+        named.append(
+            pair.groups() if pair and not (label or os.path.exists(given)) else (label, given)
+        )
+    names = [_name_model(given) for _, given in named]
+    rows = []
+    for label, given in sorted(named, key=lambda pair: pair[1] in (None, READY)):
+        is_taken = isinstance(given, str | os.PathLike) and names.count(_name_model(given)) > 1
+        label = label or (os.fspath(given) if is_taken else _name_model(given))
+        model = resolve_model(given, scale)
+        if model.recipe.scale != (scale := scale or model.recipe.scale):
             raise Refused(
-                f"The model {label} enlarges {own} times, and this comparison {scale} times. "
-                "Compare each scale by itself; jobs.report sets the comparisons side by side."
+                f"The model {label} enlarges {model.recipe.scale} times, and this comparison "
+                f"{scale} times. Compare each scale by itself; jobs.report sets the comparisons "
+                "side by side."
             )
-    return scale
+        rows.append((label, model))
+    return rows
 
 
-def entries_of(
-    methods: Any,
-    saved: list[Entry],
-    outside: Mapping[str, Any] | None,
-    degradation: Degradation,
-    *,
-    has_bank: bool,
-    leaves_out: bool,
-) -> list[Entry]:
-    """All but bicubic, which every comparison has."""
-    if not isinstance(outside := outside or {}, Mapping):
-        raise Refused("Give --outside as a dictionary, such as {'theirs': 'folder/'}.")
-    asked = _labelled(methods) or ([(None, DEFAULTS["method"])] if has_bank or leaves_out else [])
-    fitted = (_fitted(label, given, has_bank, leaves_out) for label, given in asked)
-    entries = [
-        *(entry for entry in fitted if entry),
-        *saved,
-        *(Entry(str(label), outside=named(given)) for label, given in outside.items()),
-    ]
-    entries = entries if entries or asked else [Entry(READY)]
-    _require_own_labels(entries)
-    return [
-        replace(entry, model=saved_or_ready(None, degradation.scale))
-        if all(part is None for part in (entry.method, entry.model, entry.outside))
-        else entry
-        for entry in entries
-    ]
+def require_distinct(labels: list[str]) -> None:
+    """Refuse labels whose stores would collide, on a disk that ignores case too."""
+    stems = [make_stem(label).lower() for label in labels]
+    for position, label in enumerate(labels):
+        if not label.strip() or stems[position] in stems[:position]:
+            raise Refused(
+                f"The label {label!r} is empty or taken. Give each row its own, as in "
+                "--method LABEL=NAME, --model LABEL=MODEL or --outside LABEL=FOLDER."
+            )
 
 
-def _labelled(given: Any) -> list[tuple[str | None, Any]]:
-    """From one thing, several, or a dictionary of them by label."""
+def _pair_with_labels(given: Any) -> list[tuple[str, Any]]:
+    """Take one thing, several, or a dictionary of them by label. A missing label is empty."""
     if isinstance(given, Mapping):
         return [(str(label), each) for label, each in given.items()]
-    if isinstance(given, str | os.PathLike) or not hasattr(given, "__iter__"):
-        return [] if given is None else [(None, given)]
-    return [(None, each) for each in given]
+    if isinstance(given, str | os.PathLike) or callable(given) or not hasattr(given, "__iter__"):
+        return [] if given is None else [("", given)]
+    return [("", each) for each in given]
 
 
-def _fitted(label: str | None, given: Any, has_bank: bool, leaves_out: bool) -> Entry | None:
-    if isinstance(given, str):
-        own, name, parameters = _parsed(given)
-        label = label or own
-        if name == READY and not parameters:
-            return Entry(label)
-        method = make_method(name, parameters)
-    else:
-        method, parameters = make_method(given, {}), {}
-        label = label or _label_of(method)
-    if label == method.name == BASELINE:
-        return None
-    if method.name == "portrait" and not (has_bank or parameters):
-        return Entry(label)
-    if method.learns and method.any_size and not has_bank:
-        raise Refused(f"{label} cannot leave people out. Give --bank, or use --model {READY}.")
-    if method.learns and not (has_bank or leaves_out):
-        raise Refused(f"{label} is fitted on a bank. Add --bank or --leave-one-out.")
-    return Entry(label, method=method)
-
-
-def _parsed(text: str) -> tuple[str, str, dict[str, str]]:
-    """The label, name and parameters in [LABEL=]NAME[,KEY=VALUE]..."""
+def _parse_method(text: str) -> tuple[str, str, dict[str, str]]:
+    """Return the label, name and parameters in [LABEL=]NAME[,KEY=VALUE]..."""
     head, *pairs = (part.strip() for part in re.split(r",(?=\s*\w+\s*=)", text))
     label, _, name = head.rpartition("=")
     if re.search(r"[,:\s]", name) or ":" in label:
@@ -151,19 +106,13 @@ def _parsed(text: str) -> tuple[str, str, dict[str, str]]:
     return label or ",".join([head, *pairs]), name, parameters
 
 
-def _label_of(method: Method) -> str:
+def _make_label(method: Method) -> str:
     values = ((spec, getattr(method, spec.name)) for spec in fields(method))
     changed = [f"{spec.name}={value}" for spec, value in values if value != spec.default]
     return ",".join([method.name, *changed])
 
 
-def _require_own_labels(entries: list[Entry]) -> None:
-    # Some disks ignore case.
-    taken = {BASELINE}
-    for entry in entries:
-        if not entry.label.strip() or entry.stem.lower() in taken:
-            raise Refused(
-                f"The label {entry.label!r} is empty or taken. Give each row its own, as in "
-                "--method LABEL=NAME, --model LABEL=MODEL or --outside LABEL=FOLDER."
-            )
-        taken.add(entry.stem.lower())
+def _name_model(given: Any) -> str:
+    if isinstance(given, Model):
+        return f"{given.recipe.method.name} model"
+    return Location.parse(given or READY).name.removesuffix(".zarr")

@@ -4,22 +4,29 @@ Beside each true face, a step's rows carry the other images of that face, as col
 """
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
-from daskfacesr.cluster.stopwatch import Stopwatch
+from daskfacesr.cluster import Stopwatch
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.color import as_rgb, luminance, split_alpha
-from daskfacesr.imaging.degrade import Degradation
+from daskfacesr.imaging.degrade import SCALES, Degradation
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.io.faces import OK, Columns, FaceSource, Rows, Shape, require_readable
 from daskfacesr.io.pairing import AMBIGUOUS, MISSING, pair_names
 from daskfacesr.pipeline.face_pictures import exported_names
+from daskfacesr.pipeline.inputs import Named, place_of
+from daskfacesr.pipeline.intake import at_own_sizes
+from daskfacesr.pipeline.job import Job
+from daskfacesr.pipeline.output import Overwrite
+from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.restore import Restore, Share
 from daskfacesr.store.schema import Schema
 from daskfacesr.store.table import Table
@@ -42,7 +49,15 @@ class Partners:
     """Changes whenever an image or a pair does. Empty if only reading them can tell."""
 
     @classmethod
-    def by_name(cls, source: FaceSource, truth: Columns, what: str) -> "Partners":
+    def open(cls, given: Named, stem: str, job: Job, *, is_small: bool = False) -> "Partners":
+        """Read the images into a side store named after `stem`, and pair them by name."""
+        # The copy only follows the folder, so that naming another folder needs no --overwrite.
+        copy = job.opener.output.parent / f"{stem}.zarr"
+        opener = replace(job.opener, output=copy, overwrite=Overwrite.IF_DIFFERENT)
+        intake = partial(at_own_sizes, reader=OwnSize())
+        found = job.exits.enter_context(opener(given, "given", intake, prune=True))
+        source, faces, what = found.faces, job.faces.faces, str(place_of(given) or found)
+        truth = faces.labels(slice(0, faces.count))
         everything, names = slice(0, source.count), truth["name"]
         offered = source.labels(everything)["name"].tolist()
         # The names that another tool was given, if it was given an export.
@@ -54,6 +69,8 @@ class Partners:
                 f"{names[0]}. Name them alike; a start or an end that all share does not matter. "
                 "For a folder with several images of each face, give a pattern: 'FOLDER/*_x4.png'."
             )
+        if is_small and job.degradation:
+            _require_scale(source, faces, job.degradation.scale, what)
         first, basis = (rows >= 0).argmax(), source.basis(everything)
         log.info("Paired by name, as %s with %s.", offered[rows[first]], names[first])
         return cls(source, rows, basis and basis + hashlib.sha256(rows.tobytes()).hexdigest()[:16])
@@ -83,6 +100,27 @@ class Partners:
                     status[row] = f"{name} is {size}, and should be {wanted}"
         more = {"status": status, "partner": images, "partner_crc": crcs}
         return Rows(truth.images, truth.columns | more)
+
+
+def join_versions(source: FaceSource, partners: Partners | None) -> Callable[[slice], str]:
+    """Return the function that versions some rows of `source` together with their partners."""
+
+    def version(rows: slice) -> str:
+        parts = [source.basis(rows), *([partners.basis] if partners else [])]
+        return "".join(parts) if all(parts) else ""
+
+    return version
+
+
+def _require_scale(small: FaceSource, truth: FaceSource, scale: int, what: str) -> None:
+    offered, true = ([Size(*shape[:2]) for shape in faces.shapes()] for faces in (small, truth))
+    fitting = [each for each in SCALES if {size.reduced(each) for size in true} & {*offered}]
+    if true and scale not in fitting:
+        raise Refused(
+            f"At scale {scale}, true faces of {true[0]} need small ones of "
+            f"{true[0].reduced(scale)}, and {what} has none. "
+            + (f"Give --scale {fitting[0]}." if fitting else "Check --small.")
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,13 @@
-"""A bank to a model, saved where a rerun finds it."""
+"""Fitting a model on a bank, and saving it where a rerun finds it."""
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from daskfacesr.console import counted, log, progress
@@ -28,35 +29,42 @@ from daskfacesr.store.images import Images
 from daskfacesr.store.models import read_model, write_model
 from daskfacesr.store.opening import given_as
 
+_STAND_INS = 4
 
-@contextmanager
-def opened_bank(
-    opener: Opener,
-    given: Named,
-    recipe: Recipe,
-    finder: Finder | None = None,
-    *,
-    broadcast: bool = False,
-) -> Iterator[tuple[Input, Model]]:
-    """The bank, not yet read, and a model with no arrays that has the sizes of one fitted on it."""
+
+def open_bank(
+    opener: Opener, given: Named, recipe: Recipe, finder: Finder | None = None
+) -> AbstractContextManager[Input]:
+    """Open the faces that a recipe is to be fitted on, without reading them yet."""
     if recipe.method.any_size:
         intake = partial(at_own_sizes, reader=OwnSize())
-        with opener(given, "bank", intake, finder=finder, learning_scale=recipe.scale) as bank:
-            yield bank, Model(recipe, None, {})
-        return
+        return opener(given, "bank", intake, finder=finder, learning_scale=recipe.scale)
     if finder:
         raise Refused(
             f"--detect cuts out faces as they come, and {recipe.method.name} needs them aligned. "
             "Add --method portrait, or align the photos with jobs.ingest --landmarks."
         )
-    with opener(given, "bank") as bank:
-        if not bank.shape:
-            raise Refused(
-                f"{bank} holds faces of many sizes, and {recipe.method.name} needs one size. "
-                "Add --method portrait, or export them and run jobs.ingest --size WxH."
-            )
-        large = check_bank(bank.count, Size(*bank.shape[:2]), recipe, bank, broadcast=broadcast)
-        yield bank, Model(recipe, large, {})
+    return opener(given, "bank")
+
+
+def make_unfitted_model(bank: Input, recipe: Recipe, *, broadcast: bool = False) -> Model:
+    """Check that the bank suits the recipe, and return a model that has only the sizes."""
+    if recipe.method.any_size:
+        return Model(recipe, None, {})
+    if not bank.shape:
+        raise Refused(
+            f"{bank} holds faces of many sizes, and {recipe.method.name} needs one size. "
+            "Add --method portrait, or export them and run jobs.ingest --size WxH."
+        )
+    large = check_bank(bank.count, Size(*bank.shape[:2]), recipe, bank, broadcast=broadcast)
+    return Model(recipe, large, {})
+
+
+def fit_without_bank(recipe: Recipe, size: Size, what: object) -> Model:
+    """Fit a method that does not learn, and so takes nothing from a bank but its size."""
+    shape = (_STAND_INS, *check_bank(_STAND_INS, size, recipe, what), *[3] * recipe.method.color)
+    stand_ins = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    return Model.fit(recipe.method, Pairs(stand_ins, recipe.degradation))
 
 
 def require_same_recipe(saved: Output, recipe: Recipe) -> None:
@@ -64,6 +72,7 @@ def require_same_recipe(saved: Output, recipe: Recipe) -> None:
 
 
 def fit_or_reuse(bank: Bank, recipe: Recipe, saved: Output | None) -> Model:
+    """Return the saved model if it is of this bank and recipe; otherwise fit one and save it."""
     if saved:
         # A saved model gives the pixels that it always gave, whichever revision fitted it.
         spec = ModelSpec.from_settings(recipe.settings() | {"bank": bank.digest})
@@ -79,14 +88,14 @@ def fit_or_reuse(bank: Bank, recipe: Recipe, saved: Output | None) -> Model:
     if saved and saved.location.is_local:
         checkpoint = Path(saved.location.url, groups.BOOKKEEPING, groups.CHECKPOINT)
     # A fit is many small products: more BLAS threads gain little, and stall on a busy machine.
-    with _steps_shown() as show, threadpool_limits(1, "blas"):
-        model = _fitted(bank, recipe, show, checkpoint)
+    with _show_steps() as show, threadpool_limits(1, "blas"):
+        model = _fit(bank, recipe, show, checkpoint)
     model = replace(
         model,
         arrays=model.arrays | bank.identity(),
         bank_digest=bank.digest,
         bank_name=given_as(bank.source.location).name if bank.source.location else "an array",
-        template=_template(bank),
+        template=_crop_template(bank),
     )
     if saved:
         write_model(model, saved.location)
@@ -95,7 +104,7 @@ def fit_or_reuse(bank: Bank, recipe: Recipe, saved: Output | None) -> Model:
     return model
 
 
-def _fitted(
+def _fit(
     bank: Bank, recipe: Recipe, show: Callable[[int, int], None], checkpoint: Path | None
 ) -> Model:
     if not recipe.method.any_size:
@@ -109,8 +118,8 @@ def _fitted(
 
 
 @contextmanager
-def _steps_shown() -> Iterator[Callable[[int, int], None]]:
-    """A progress bar, for the methods that have steps to count."""
+def _show_steps() -> Iterator[Callable[[int, int], None]]:
+    """Yield a callback that shows a progress bar, once a method reports a step."""
     bars: list[Callable[[int], None]] = []
     with ExitStack() as exits:
 
@@ -122,8 +131,8 @@ def _steps_shown() -> Iterator[Callable[[int, int], None]]:
         yield show
 
 
-def _template(bank: Bank) -> dict[str, list[float]] | None:
-    """The bank's template, moved by the crop to a multiple of the scale."""
+def _crop_template(bank: Bank) -> dict[str, list[float]] | None:
+    """Return the bank's template, moved by the crop to a multiple of the scale."""
     if not (bank.source.template and bank.source.shape):
         return None
     top, left = ((side % bank.scale) // 2 for side in bank.source.shape[:2])

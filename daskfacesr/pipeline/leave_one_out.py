@@ -13,9 +13,7 @@ from functools import partial
 import numpy as np
 
 from daskfacesr.caching import cached_property
-from daskfacesr.cluster.connection import Cluster
-from daskfacesr.cluster.outcomes import Fatal, killed_workers
-from daskfacesr.cluster.stopwatch import Stopwatch
+from daskfacesr.cluster import Cluster, Crashed, Stopwatch, explain_crash
 from daskfacesr.console import progress
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.types import Array, Faces
@@ -29,10 +27,8 @@ from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.bank import Bank
 from daskfacesr.store.held_out import HeldOutFolds
 
-_SECONDS_A_FOLD = 0.3
 
-
-def digest_of(folds: Array) -> str:
+def checksum_folds(folds: Array) -> str:
     return hashlib.sha256(folds.astype("<i8").tobytes()).hexdigest()[:16]
 
 
@@ -42,11 +38,11 @@ def leave_each_out(
     folds: Array,
     cluster: Cluster,
     small: FaceSource | None = None,
-    before_fitting: Callable[[], None] = lambda: None,
 ) -> Summary:
-    """`folds` has the fold of each face of the bank, which is the mirror's input.
+    """Fit the folds that the result needs, and fill it with their restored faces.
 
-    `small` has that input reduced already, row for row.
+    The bank is the result's input, and `folds` has the fold of each of its faces. `small`, if
+    given, holds that input reduced already, row for row.
     """
     kept, recipe = HeldOutFolds(mirror.table), mirror.step.model.recipe
 
@@ -54,18 +50,16 @@ def leave_each_out(
         return (small or bank.source).basis(rows) or bank.digest
 
     # Any pixels will do for finding out which chunks would change.
-    trial = replace(mirror.step, stand_in=partial(_plainly, mirror.step.model))
+    trial = replace(mirror.step, stand_in=partial(_enlarge_plainly, mirror.step.model))
     chunks = bank.rows // mirror.table.chunk_size
     if needed := np.unique(folds[np.isin(chunks, mirror.stale_chunks(trial, basis))]).tolist():
-        before_fitting()
         faces = bank[np.arange(len(bank))]
         job = FitFolds(recipe, faces, bank.rows, folds, small or bank.source, bool(small), kept)
-        cluster.expect(len(needed) * _SECONDS_A_FOLD)
         with progress("fit-folds", len(needed), "folds") as show:
             results = cluster.map("fit-folds", job.hold_out, dict.fromkeys(needed))
             for done, (fold, result) in enumerate(results, 1):
-                if isinstance(result, Fatal):
-                    raise killed_workers(f"Fold {fold} kills every worker that fits it")
+                if isinstance(result, Crashed):
+                    raise explain_crash(f"Fold {fold} kills every worker that fits it")
                 show(done)
     # A whole chunk at a time, so that it reads each fold's file once.
     step = replace(mirror.step, stand_in=FromFolds(bank.rows, folds, kept), batch_bytes=1 << 62)
@@ -74,12 +68,14 @@ def leave_each_out(
     return summary
 
 
-def _plainly(model: Model, small: Faces, rows: Array, watch: Stopwatch) -> Restored:
+def _enlarge_plainly(model: Model, small: Faces, rows: Array, watch: Stopwatch) -> Restored:
     return Restored(model.plain(small), {})
 
 
 @dataclass(frozen=True)
 class FitFolds:
+    """Fits a model without one fold, and stores that fold's restored faces."""
+
     recipe: Recipe
     bank: Faces
     bank_rows: Array
@@ -113,6 +109,8 @@ class FitFolds:
 
 @dataclass(frozen=True)
 class FromFolds:
+    """Stands in for the model, by looking up what the folds have stored."""
+
     bank_rows: Array
     folds: Array
     kept: HeldOutFolds

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
 
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import Cluster
 from daskfacesr.console import gibibytes
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array
@@ -40,18 +40,23 @@ class Output:
                 self.earlier = None
             else:
                 self.overwrite = Overwrite.IF_DIFFERENT
-        self._table = self.earlier and kind != "model" and Table(location, self.earlier)
+        self._table: Table | None = None
 
     @property
     def table(self) -> Table | None:
-        """What an earlier run left, if this one goes on with it."""
-        return self._table if self.earlier and self._table else None
+        """The table that an earlier run left, if this run goes on with it."""
+        if not self.earlier or self.kind == "model":
+            return None
+        if not self._table or self._table.attributes is not self.earlier:
+            self._table = Table(self.location, self.earlier)
+        return self._table
 
     def require(self, spec: Spec, ignoring: Collection[str] = ()) -> None:
-        if self.earlier and (
-            changes := spec.differences(spec.from_settings(self.earlier["settings"]), ignoring)
-        ):
-            self.conflict(f"comes from a different job: {'; '.join(changes)}")
+        """Treat it as a conflict if the earlier output was made with other settings."""
+        if self.earlier:
+            earlier = spec.from_settings(self.earlier["settings"])
+            if what := spec.describe_conflict(earlier, ignoring):
+                self.conflict(what)
 
     def conflict(self, what: str) -> None:
         """Refuse, or with --overwrite start afresh."""
@@ -102,6 +107,7 @@ class Output:
 
 @contextmanager
 def claim(location: Location, kind: str, overwrite: Overwrite) -> Iterator[Output]:
+    """Take the lease on a store, so that no other job writes to it."""
     with groups.claimed(location, kind):
         Staging(location).clear()
         yield Output(location, kind, overwrite)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import Cluster
 from daskfacesr.console import counted, log
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.copies import copied, signatures
@@ -18,8 +18,6 @@ from daskfacesr.io.faces import FaceSource, Part, by_shape
 from daskfacesr.methods.method import Arrays
 from daskfacesr.pipeline.fill import is_settled
 from daskfacesr.store.table import Table
-
-_SECONDS_A_FACE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,6 @@ def require_unseen(
     if earlier and isinstance(source, Table):
         chunks = enumerate(spans(source.count, earlier.chunk_size))
         blocks = [rows for at, rows in chunks if not is_settled(earlier, at, source.basis(rows))]
-    cluster.expect(sum(rows.stop - rows.start for rows in blocks) * _SECONDS_A_FACE)
     parts = {index: source.part(rows) for index, rows in enumerate(blocks)}
     shared = cluster.map_all("check-overlap", overlap.compare, parts).values()
     # Not a refusal: two collections can number different people alike.

@@ -8,14 +8,16 @@ from daskfacesr.evaluate.scores import Score, Scoring
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
+from daskfacesr.models.ready import READY, ready_model
 from daskfacesr.models.recipe import DEFAULTS, Recipe
 from daskfacesr.store.models import read_model
 from daskfacesr.store.opening import store_at
 
 
-def choose_mode(
+def check_mode(
     bank: object, model: object, simulate: bool, leave_one_out: bool, folds: int | None
-) -> str:
+) -> None:
+    """Refuse a combination of options that names no one way to get a model."""
     given = [name for name, value in (("--bank", bank), ("--model", model)) if value is not None]
     if folds is not None and not leave_one_out:
         raise Refused("--folds groups the people who are left out. Add --leave-one-out.")
@@ -27,19 +29,21 @@ def choose_mode(
         )
     if len(given) > 1:
         raise Refused("--bank and --model each choose the model. Give one of them.")
-    return "leave-one-out" if leave_one_out else "simulate" if simulate else "bulk"
+
+
+def resolve_model(model: PathLike | Model | None, scale: int | None) -> Model:
+    """Return the model that a user named. `scale` is for a model that has none of its own."""
+    if model is None or model == READY:
+        return ready_model(scale or DEFAULTS["scale"])
+    if isinstance(model, Model):
+        return model
+    location = Location.parse(model)
+    return read_model(store_at(location) or location)
 
 
 def saved_or_ready(model: PathLike | Model | None, scale: int | None) -> Model:
-    if model is None:
-        from daskfacesr.models.ready import ready_model
-
-        return ready_model(scale or DEFAULTS["scale"])
-    if not isinstance(model, Model):
-        location = Location.parse(model)
-        model = read_model(store_at(location) or location)
-    require_own_recipe(model, scale=scale)
-    return model
+    require_own_recipe(found := resolve_model(model, scale), scale=scale)
+    return found
 
 
 def require_own_recipe(
@@ -48,7 +52,7 @@ def require_own_recipe(
     parameters: Mapping[str, Any] | None = None,
     **asked: Any,
 ) -> None:
-    """Refuses an option that contradicts how the model was fitted."""
+    """Refuse an option that contradicts how the model was fitted."""
     own = model.recipe.settings()
     if isinstance(method, Method):
         method, parameters = method.name, Recipe.of(method, parameters).settings()["parameters"]
@@ -63,7 +67,7 @@ def require_own_recipe(
             )
 
 
-def scoring_of(
+def make_scoring(
     convention: str | None,
     border: int | None,
     identity: PathLike | None,

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.methods.catalog import make_method
-from daskfacesr.store.format_1 import FORMER_DEFAULTS
+from daskfacesr.models.ready import READY
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,31 +21,37 @@ class Spec:
     def settings(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
 
-    def differences(self, earlier: Self, ignoring: Collection[str] = ()) -> list[str]:
+    def describe_conflict(self, earlier: Self, ignoring: Collection[str] = ()) -> str:
+        """Say why a store made with `earlier` cannot go on with this spec. Empty if it can."""
         was = earlier.settings()
-        return [
+        changes = [
             f"{name} was {was[name]} and is now {value}"
             for name, value in self.settings().items()
             if was[name] != value and name not in ignoring
         ]
+        return f"comes from a different job: {'; '.join(changes)}" if changes else ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class IngestSpec(Spec):
+    """The settings of a store of faces or photos that were read from files."""
+
     subjects: str | None = None
     size: str | None = None
     landmarks: int = 0
-    """Points for each face."""
+    """How many points each face is aligned by."""
     finder: str | None = None
-    """What gives the boxes of the faces in a photo."""
+    """The detector that finds the faces in a photo, or "boxes" for a table."""
     learning_scale: int | None = None
     """Set if only the faces that are large at this scale are cut out."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec(Spec):
+    """The settings of a fitted model."""
+
     FOUND_LATER: ClassVar = ("revision", "degradation_revision", "size", "bank", "model", "people")
-    """Known only once the bank is read, or the saved model is."""
+    """These are known only once the bank is read, or the saved model is."""
 
     method: str
     revision: int = 1
@@ -57,24 +63,29 @@ class ModelSpec(Spec):
     size: str | None = None
     bank: str | None = None
 
-    def differences(self, earlier: Self, ignoring: Collection[str] = ()) -> list[str]:
+    def describe_conflict(self, earlier: Self, ignoring: Collection[str] = ()) -> str:
+        if earlier.scale != self.scale:  # it changes much else, which would only distract
+            return f"was made at scale {earlier.scale}, and this job is at scale {self.scale}"
         if earlier.method == self.method and earlier.parameters != self.parameters:
+            # A default that this run leaves alone may have been absent, or in an earlier
+            # revision another. The command is the same, and the stored model goes on.
             defaults = asdict(make_method(self.method, {}))
-            former = FORMER_DEFAULTS.get(self.method, {}) if earlier.revision == 1 else {}
-            # Neither run chose these, so the two commands are the same.
-            unchosen = {
+            is_older = earlier.revision < self.revision
+            was = {
                 name: value
-                for name, value in defaults.items()
-                if name not in earlier.parameters
-                or (earlier.parameters[name] == former.get(name) and self.parameters[name] == value)
+                if value == defaults[name] and (is_older or name not in earlier.parameters)
+                else earlier.parameters.get(name, defaults[name])
+                for name, value in self.parameters.items()
             }
-            earlier = replace(earlier, parameters={**earlier.parameters, **unchosen})
-        return super().differences(earlier, ignoring)
+            earlier = replace(earlier, parameters=was)
+        return super().describe_conflict(earlier, ignoring)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSpec(ModelSpec):
-    mode: str
+    """The settings of a result."""
+
+    mode: str = "bulk"
     """`bulk`, `simulate` or `leave-one-out`."""
     applied_degradation: str | None = None
     applied_revision: int = 1
@@ -88,6 +99,17 @@ class RunSpec(ModelSpec):
     border: int = 0
     identity: str | None = None
     extra: Collection[str] = ()
+    strength: float = 1.0
+    auto_scale: bool = False
+    """Whether each picture has its own scale. `scale` is then the largest."""
+
+    def describe_conflict(self, earlier: Self, ignoring: Collection[str] = ()) -> str:
+        was, now = ("auto" if spec.auto_scale else spec.scale for spec in (earlier, self))
+        if was != now:
+            return f"was made at scale {was}, and this job is at scale {now}"
+        if earlier.bank == self.bank == READY and earlier.model != self.model:
+            return "was made by an earlier ready model. This version's ready model is newer"
+        return super().describe_conflict(earlier, ignoring)
 
     @property
     def is_scored(self) -> bool:
@@ -95,7 +117,7 @@ class RunSpec(ModelSpec):
 
     @property
     def degrading(self) -> Degradation | None:
-        """What reduces the input of a scored run."""
+        """The degradation that reduces the input of a scored run."""
         if not (name := self.applied_degradation):
             return None
         narrow = name == "mixed" and self.applied_revision < 2

@@ -37,14 +37,31 @@ class Summary:
     photos_without_faces: int = 0
     export_failed: int = 0
     """With `export`: the rows, or the photos, that have no file."""
+    kept: int = 0
+    """Faces that needed nothing, and were left alone."""
+    stale: int = 0
+    """Files that can no longer be read, whose earlier result is kept."""
 
     @property
     def exit_code(self) -> int:
-        failures = self.failed, self.bank_failed, self.unreadable, self.export_failed
+        failures = self.failed, self.bank_failed, self.unreadable, self.stale, self.export_failed
         return SOME_FACES_FAILED if any(failures) else 0
 
     def log_failures(self, unit: str = "face") -> None:
         log_lines(describe_failures(self.failed, self.failures, unit))
+
+
+def describe_faces(summary: Summary) -> str:
+    """Say what became of all the faces, whichever run computed them."""
+    restored = summary.faces - summary.failed - summary.kept
+    text = f"{counted(summary.faces, 'face')}: {restored:,} restored"
+    if summary.kept:
+        text += f", {summary.kept:,} left alone as sharp already"
+    if summary.failed:
+        text += f", {summary.failed:,} failed"
+    if summary.faces_computed < summary.faces:
+        text += f" ({summary.faces - summary.faces_computed:,} done by earlier runs)"
+    return text
 
 
 def describe_scores(means: dict[str, float], method: str) -> list[str]:

@@ -1,0 +1,249 @@
+"""One job: an input and a model make a result store. Every command that restores runs these."""
+
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
+
+from daskfacesr.console import log
+from daskfacesr.errors import Refused
+from daskfacesr.evaluate.folds import assign_folds
+from daskfacesr.evaluate.scores import Scoring
+from daskfacesr.imaging.degrade import Degradation
+from daskfacesr.imaging.types import Array, Size
+from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
+from daskfacesr.methods.method import Arrays
+from daskfacesr.models.model import Model
+from daskfacesr.models.recipe import Recipe
+from daskfacesr.pipeline.checks import check_input
+from daskfacesr.pipeline.detect import Finder
+from daskfacesr.pipeline.fitting import (
+    fit_or_reuse,
+    make_unfitted_model,
+    open_bank,
+    require_same_recipe,
+)
+from daskfacesr.pipeline.inputs import Input, Named, Opener, place_of
+from daskfacesr.pipeline.intake import at_near_sizes, at_one_size, at_own_sizes
+from daskfacesr.pipeline.leave_one_out import checksum_folds, leave_each_out
+from daskfacesr.pipeline.mirror import Mirror
+from daskfacesr.pipeline.output import Output, claim
+from daskfacesr.pipeline.overlap import Overlap, require_unseen
+from daskfacesr.pipeline.readers import OwnSize
+from daskfacesr.pipeline.restore import Restore, carried_columns
+from daskfacesr.pipeline.spec import RunSpec
+from daskfacesr.pipeline.summary import Summary
+from daskfacesr.store.bank import Bank
+from daskfacesr.store.table import Table
+
+Value = TypeVar("Value")
+
+
+@dataclass(kw_only=True)
+class Job:
+    """Restores the faces of `input` into the store `output`.
+
+    `plan` opens everything and refuses what cannot work; `run` then computes what is missing.
+    Copies made with `dataclasses.replace` share their input and bank, which are read only once.
+    """
+
+    input: Named
+    output: Output
+    model: Model | Recipe
+    """A recipe is fitted on `bank`, or with `leave_one_out` on the input less each fold."""
+    opener: Opener
+    exits: ExitStack
+    """Holds the side stores until the caller closes it."""
+    bank: Named | None = None
+    leave_one_out: bool = False
+    folds: int | None = None
+    degradation: Degradation | None = None
+    """If given, the input is the truth: it is reduced by this, and the result is scored."""
+    scoring: Scoring = field(default_factory=Scoring)
+    finder: Finder | None = None
+    frame: Size | None = None
+    prune: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Further fields of the result's RunSpec."""
+    shared: dict[Hashable, Any] = field(default_factory=dict)
+    saved_model: Output | None = field(default=None, init=False)
+
+    def plan(self) -> Model:
+        """Check the job, and return a model that has the right sizes but may not be fitted yet."""
+        if isinstance(self.model, Recipe):
+            self.output.require(self._make_spec(self.model), RunSpec.FOUND_LATER)
+            return (self._plan_folds if self.leave_one_out else self._plan_fit)(self.model)
+        self.output.require(self._make_spec(self.model))
+        self._open_input(self.model)
+        self._require_unseen(self.model.recipe, self.model.bank_digest, self.model.arrays)
+        return self.model
+
+    def run(
+        self,
+        make_step: Callable[..., Restore] = Restore,
+        version: Callable[[slice], str] | None = None,
+        small: Table | None = None,
+        **attributes: Any,
+    ) -> Summary:
+        """Bring the planned result up to date, and save `attributes` in its root.
+
+        A comparison gives its own step, the `version` of the rows that this step reads, and the
+        `small` faces that it has reduced already.
+        """
+        source, model = self.faces.faces, self.model
+        if isinstance(model, Model):
+            spec = self._make_spec(model)
+        elif self.leave_one_out:
+            model, spec = self._unfitted, self._folds_spec
+        else:
+            model = fit_or_reuse(self._bank, model, self.saved_model)
+            spec, place = self._make_spec(model), place_of(self.bank)
+            attributes["bank_source"] = place and place.url
+        if small:
+            attributes["small"] = small.location.url
+        if self.finder:
+            attributes["photos"] = self.opener.output.beside("photos").url
+        if source.template and model.template and source.template.keys() != model.template.keys():
+            log.warning("Warning: only one of the input and the bank was aligned with the mouth.")
+        step = make_step(
+            model=model,
+            degradation=spec.degrading or self.degradation,
+            scoring=self.scoring,
+            subjects=spec.subjects,
+            frame=self.frame,
+            carried=carried_columns(source.schema.extra if isinstance(source, Table) else {}),
+        )
+        cluster, is_side_store = self.opener.cluster, self.faces.summary is not None
+        prune = self.prune or self.leave_one_out  # its result is of the bank as it is now
+        mirror = Mirror(
+            self.output,
+            source,
+            step,
+            spec,
+            cluster,
+            prune=prune,
+            is_side_store=is_side_store,
+            **attributes,
+        )
+        if spec.mode == "leave-one-out":
+            return self._sum_up(leave_each_out(mirror, self._bank, self._folds, cluster, small))
+        return self._sum_up(mirror.fill(basis=version))
+
+    def _plan_fit(self, recipe: Recipe) -> Model:
+        location = self.output.location.beside("model")
+        self.saved_model = self.exits.enter_context(claim(location, "model", self.opener.overwrite))
+        require_same_recipe(self.saved_model, recipe)
+        if not self.saved_model.earlier:
+            recipe.method.require_fit()
+        assert self.bank is not None
+        opener = self.opener
+        if recipe.method.any_size and "input" in self.shared:
+            # Another row of this comparison may need the same files at one size.
+            opener = replace(opener, output=opener.output.parent / "unaligned.zarr")
+        opening = partial(self.exits.enter_context, open_bank(opener, self.bank, recipe))
+        self._bank_files = self._once(("bank", recipe.method.any_size), opening)
+        unfitted = make_unfitted_model(self._bank_files, recipe)
+        self._open_input(unfitted)
+        self._read_bank(self._bank_files, recipe)
+        spec = self._make_spec(recipe, bank=self._bank.digest)
+        self.output.require(spec, set(RunSpec.FOUND_LATER) - {"bank"})
+        self._require_unseen(recipe, self._bank.digest, self._bank.identity())
+        return unfitted
+
+    def _plan_folds(self, recipe: Recipe) -> Model:
+        if recipe.method.any_size or self.finder or self.frame:
+            raise Refused(
+                "--leave-one-out refits a method on aligned faces of one size. To score portrait, "
+                "or the faces in photos, fit it on other faces with --bank."
+            )
+        recipe.method.require_fit()
+        opening = partial(self.exits.enter_context, open_bank(self.opener, self.input, recipe))
+        self.faces: Input = self._once("input", opening)
+        self._unfitted = make_unfitted_model(self.faces, recipe, broadcast=True)
+        bank = self._read_bank(self.faces, recipe)
+        folds = partial(assign_folds, bank.subjects, bank.signatures, self.folds)
+        self._folds: Array = self._once("folds", folds)
+        self._folds_spec = self._make_spec(
+            recipe,
+            size=str(self._unfitted.large_size),
+            bank=bank.digest,
+            people=checksum_folds(self._folds),
+        )
+        self.output.require(self._folds_spec)
+        return self._unfitted
+
+    def _make_spec(self, model: Model | Recipe, **found: Any) -> RunSpec:
+        settings = model.settings() | self.scoring.settings() | found
+        if applied := self.degradation:
+            # A result goes on reducing faces with the revision that reduced its first ones.
+            was = self.output.earlier["settings"] if self.output.earlier else {}
+            goes_on = was.get("applied_degradation") == applied.name
+            settings |= {
+                "mode": "simulate",
+                "applied_degradation": applied.name,
+                "applied_revision": was.get("applied_revision", 1) if goes_on else applied.revision,
+                "seed": applied.seed,
+            }
+        if isinstance(model, Model):
+            settings["model"] = model.digest
+        elif self.leave_one_out:
+            settings |= {"mode": "leave-one-out", "folds": self.folds}
+        finder, frame = self.finder and self.finder.identity, self.frame and str(self.frame)
+        settings |= {"subjects": self.opener.subjects, "finder": finder, "frame": frame}
+        return RunSpec.from_settings(settings | self.settings)
+
+    def _open_input(self, model: Model) -> None:
+        if model.large_size and self.finder:
+            raise Refused(
+                f"--detect cuts out faces as they come, and {model.recipe.method.name} needs them "
+                "aligned. Use the ready model, or one fitted with --method portrait."
+            )
+        if "input" not in self.shared:
+            scale, is_scored = model.recipe.scale, self.degradation is not None
+            if model.large_size or self.leave_one_out:
+                intake = at_one_size if is_scored else at_near_sizes
+            else:
+                most = LARGEST_ENLARGED_PIXELS // (1 if is_scored else scale**2)
+                intake = partial(
+                    at_own_sizes, reader=OwnSize(keeps_alpha=not is_scored, most_pixels=most)
+                )
+            options: dict[str, Any] = {"prune": self.prune, "finder": self.finder}
+            options["learning_scale"] = scale if is_scored else None
+            faces = self.exits.enter_context(self.opener(self.input, "input", intake, **options))
+            check_input(faces.sizes, faces, model, simulate=is_scored)
+            self.shared["input"] = faces
+        self.faces = self.shared["input"]
+
+    def _read_bank(self, files: Input, recipe: Recipe) -> Bank:
+        key = "bank", recipe.method.any_size, recipe.method.color
+        self._bank: Bank = self._once(key, partial(files.as_bank, recipe, self.opener.subjects))
+        return self._bank
+
+    def _require_unseen(self, recipe: Recipe, checksum: str, bank: Arrays) -> None:
+        if self.degradation and recipe.method.learns and "bank_people" in bank:
+            identity = {name: bank[name] for name in bank if name.startswith("bank_")}
+            overlap = Overlap(identity, recipe.scale, self.opener.subjects)
+            where = self.faces.faces, self.output.table, self.opener.cluster
+            self._once(("unseen", checksum), partial(require_unseen, overlap, *where))
+
+    def _once(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        if key not in self.shared:
+            self.shared[key] = compute()
+        return self.shared[key]
+
+    def _sum_up(self, summary: Summary) -> Summary:
+        if isinstance(self.model, Recipe) and not self.leave_one_out:
+            summary = replace(summary, bank_failed=self._bank_files.failed_files)
+        if "kept" in (table := Table.open(self.output.location, self.output.kind)).schema.columns:
+            summary = replace(summary, kept=int(table.column("kept").sum()))
+        if not (ingested := self.faces.summary):
+            return summary
+        return replace(
+            summary,
+            vanished=summary.vanished + ingested.vanished,
+            unreadable=ingested.unreadable,
+            stale=ingested.stale,
+            photos=self.faces.photos[0],
+            photos_without_faces=self.faces.photos[1],
+        )
