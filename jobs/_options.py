@@ -1,30 +1,15 @@
 """The options that several commands share."""
 
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any
 
 import click
 
 from daskfacesr.imaging.degrade import DEGRADATIONS, SCALES
-from daskfacesr.methods.catalog import METHODS
 from daskfacesr.models.recipe import DEFAULTS
 from daskfacesr.options import DEFAULT_PATIENCE
 
 Decorator = Callable[[Callable[..., int]], Callable[..., int]]
-
-
-class ListsMethods(click.Command):
-    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        rows = []
-        for name, method in METHODS.items():
-            rows.append((name, (method.__doc__ or "").splitlines()[0]))
-            rows += [
-                (f"  {spec.name}={spec.default}", spec.metadata["meaning"])
-                for spec in fields(method)
-            ]
-        with formatter.section("Methods, and their parameters"):
-            formatter.write_dl(rows)
 
 
 def _together(*decorators: Decorator) -> Decorator:

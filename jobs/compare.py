@@ -7,6 +7,7 @@ import click
 import daskfacesr
 from jobs import _options
 from jobs._command import command
+from jobs._help import GroupedHelp
 
 
 def _by_label(
@@ -20,7 +21,7 @@ def _by_label(
     return folders
 
 
-@command(_options.ListsMethods)
+@command(GroupedHelp)
 @click.argument("truth")
 @click.argument("output", metavar="OUT")
 @click.option(
@@ -57,6 +58,9 @@ def _by_label(
 @_options.run_options
 def main(truth: str, output: str, **options: Any) -> int:
     """Score methods, models and other tools on the large faces in TRUTH, beside bicubic.
+
+    $ daskfacesr compare test/ out --bank bank/ --method residue --method lcr --model ready
+    $ daskfacesr compare photos/ out --detect --model ready --model realesrgan.onnx
 
     The folder OUT gets table.csv, report.html and a result store for each row. Run the command
     again to finish it, or with one more --method to compute only that. To name a row yourself,

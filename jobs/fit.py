@@ -8,9 +8,10 @@ from daskfacesr.models.recipe import DEFAULTS, Recipe
 from daskfacesr.options import RunOptions
 from jobs import _options
 from jobs._command import command
+from jobs._help import GroupedHelp
 
 
-@command(_options.ListsMethods)
+@command(GroupedHelp)
 @click.argument("bank")
 @click.argument("model")
 @_options.model_options
@@ -20,6 +21,9 @@ from jobs._command import command
 @_options.run_options
 def main(bank: str, model: str, subjects: str | None, **options: Any) -> int:
     """Fit a method on the large faces in BANK, and save it as the zarr store MODEL.
+
+    $ daskfacesr fit bank/ model.zarr
+    $ daskfacesr fit photos/ model.zarr --method portrait --detect
 
     With --method portrait, it adapts the ready model to unaligned images of any sizes.
     The fit runs on this machine. A cluster is used only to ingest a folder of images.

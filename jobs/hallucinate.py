@@ -7,6 +7,7 @@ import click
 import daskfacesr
 from jobs import _options
 from jobs._command import command
+from jobs._help import GroupedHelp
 
 _NOT_FOR_THE_DEMO = (
     *("bank", "model", "simulate", "leave_one_out", "subjects"),
@@ -14,7 +15,7 @@ _NOT_FOR_THE_DEMO = (
 )
 
 
-@command(_options.ListsMethods)
+@command(GroupedHelp)
 @click.argument("input", required=False)
 @click.argument("output", required=False)
 @click.option(
@@ -46,6 +47,9 @@ _NOT_FOR_THE_DEMO = (
 @_options.run_options
 def main(input: str | None, output: str | None, demo: bool, **options: Any) -> int:
     """Restore the faces in INPUT into the zarr store OUTPUT.
+
+    $ daskfacesr hallucinate faces/ out.zarr --export restored/
+    $ daskfacesr hallucinate s3://photos/2019 s3://results/2019.zarr --detect --scheduler ADDRESS
 
     Without --bank or --model, the ready model restores images of any size. Run the same command
     again to finish or repair OUTPUT, or to add the files that are new or changed.

@@ -7,9 +7,10 @@ import click
 import daskfacesr
 from jobs import _options
 from jobs._command import command
+from jobs._help import GroupedHelp
 
 
-@command()
+@command(GroupedHelp)
 @click.argument("source")
 @click.argument("output")
 @_options.subjects
@@ -24,6 +25,8 @@ from jobs._command import command
 @_options.run_options
 def main(source: str, output: str, **options: Any) -> int:
     """Read the images in SOURCE into the face store OUTPUT, or bring it up to date.
+
+    $ daskfacesr ingest photos/ bank.zarr --landmarks eyes.csv --size 100x120
 
     SOURCE is a folder, an image, a zip or tar, or a folder or pattern of shards; a path or a URL.
     """
