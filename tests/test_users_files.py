@@ -9,7 +9,7 @@ import daskfacesr
 from daskfacesr import Refused
 from daskfacesr.io.location import Location
 from daskfacesr.pipeline.restore import Restore
-from daskfacesr.store.groups import claimed
+from daskfacesr.store.groups import claim
 from tests.samples import flip_a_bit, modified, write_folder
 
 
@@ -108,7 +108,7 @@ def test_an_interrupted_overwrite_goes_on_with_the_same_command(here, monkeypatc
 
 def test_verify_does_not_write_to_a_store_that_a_run_holds(here):
     flip_a_bit(here / "out.zarr/images/c/0/0/0")
-    with claimed(Location.parse("out.zarr"), "result"), pytest.raises(Refused, match="is writing"):
+    with claim(Location.parse("out.zarr"), "result"), pytest.raises(Refused, match="is writing"):
         daskfacesr.status("out.zarr", verify=True)
     assert (here / "out.zarr/receipts/0.json").exists()
     assert daskfacesr.status("out.zarr", verify=True).damaged_chunks == (0,)

@@ -18,7 +18,7 @@ from benchmarks.timing import rates
 from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.types import Faces
 from daskfacesr.io.location import Location
-from daskfacesr.store.chunk_files import PixelWriter
+from daskfacesr.store.arrays import PixelWriter
 from daskfacesr.store.schema import Schema
 
 

@@ -44,7 +44,7 @@ from daskfacesr.reporting.results import Result
 from daskfacesr.store import groups
 from daskfacesr.store.export_folder import ExportFolder
 from daskfacesr.store.held_out import HeldOutFolds
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 TABLE, PAGE, COPIES = "table.csv", "report.html", "inputs"
 
@@ -207,7 +207,7 @@ def compare(
             table.remove()
 
         shrunk = shrink.run(partial(Shrink, given=given), join_versions(faces, given))
-        reduced = Table.finished(shrink.output.location, "faces")
+        reduced = Store.open_finished(shrink.output.location, "faces")
         if exported:
             export_table(reduced, exported, "png", cluster)
         summaries = {}
@@ -257,4 +257,4 @@ def _plan_row(job: Job, label: str, entry: Method | Model | str, plain: Model) -
 def _discard(*outputs: Output | None) -> None:
     for output in filter(None, outputs):
         if groups.read_attributes(output.location):
-            groups.emptied(output.location, output.kind, [])
+            groups.clear(output.location, output.kind, [])

@@ -18,8 +18,8 @@ from daskfacesr.pipeline.write_files import write_files
 from daskfacesr.store.export_folder import METRICS, ExportFolder
 from daskfacesr.store.groups import SPOOL
 from daskfacesr.store.metrics_table import metrics_csv, metrics_of
-from daskfacesr.store.opening import origins_of
-from daskfacesr.store.table import Table
+from daskfacesr.store.opening import list_origins
+from daskfacesr.store.store import Store
 
 
 @names_keywords
@@ -48,7 +48,7 @@ def export(
     8
     """
     encoding = encoding_of(format)
-    table = Table.finished(Location.parse(store), "faces", "result")
+    table = Store.open_finished(Location.parse(store), "faces", "result")
     with Cluster(RunOptions(**run)) as cluster:
         write = export_photos if photos else export_table
         summary = write(table, ExportFolder(Location.parse(folder)), encoding, cluster)
@@ -63,8 +63,8 @@ def encoding_of(format: str) -> str:
     return encoding
 
 
-def export_table(table: Table, folder: ExportFolder, encoding: str, cluster: Cluster) -> Summary:
-    origins = origins_of(table)
+def export_table(table: Store, folder: ExportFolder, encoding: str, cluster: Cluster) -> Summary:
+    origins = list_origins(table)
     folder.require_apart(origins)
     columns, pictures = metrics_of(table), FacePictures(table, encoding)
     files = exported_names(columns, encoding)
@@ -87,10 +87,10 @@ def export_table(table: Table, folder: ExportFolder, encoding: str, cluster: Clu
     return summary
 
 
-def export_photos(table: Table, folder: ExportFolder, encoding: str, cluster: Cluster) -> Summary:
+def export_photos(table: Store, folder: ExportFolder, encoding: str, cluster: Cluster) -> Summary:
     """metrics.csv still has a row for each face, whose `file` is the photo that shows it."""
     photos, place = photos_of(table)
-    origins = [*origins_of(table), *origins_of(photos)]
+    origins = [*list_origins(table), *list_origins(photos)]
     folder.require_apart(origins)
     identity = f"{table.book.store_id}-photos-{encoding}"
     with folder.claimed(), ExitStack() as exits:

@@ -33,7 +33,7 @@ from daskfacesr.pipeline.summary import (
     log_lines,
 )
 from daskfacesr.store.export_folder import ExportFolder
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 
 @names_keywords
@@ -176,7 +176,7 @@ def hallucinate(
         log_lines(describe_scores(summary.means, recipe.method.name))
         if folder:
             write = export_photos if photos else export_table
-            written = write(Table.finished(to, "result"), folder, encoding, cluster)
+            written = write(Store.open_finished(to, "result"), folder, encoding, cluster)
             if written.failures != summary.failures or written.failed != summary.failed:
                 written.log_failures("exported file")
             summary = replace(summary, export_failed=written.failed)

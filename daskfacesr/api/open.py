@@ -8,27 +8,27 @@ from daskfacesr.errors import names_keywords
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.models.model import Model
 from daskfacesr.pipeline.request import saved_or_ready
-from daskfacesr.store.images import Images
+from daskfacesr.store.images import LazyImages
 from daskfacesr.store.metrics_table import metrics_of
-from daskfacesr.store.opening import store_at
-from daskfacesr.store.table import Table
+from daskfacesr.store.opening import find_store
+from daskfacesr.store.store import Store
 
 if TYPE_CHECKING:
     import pandas
 
 
 @dataclass(frozen=True)
-class Store:
+class FinishedStore:
     """A finished result or face store."""
 
-    table: Table = field(repr=False)
+    table: Store = field(repr=False)
 
     def __len__(self) -> int:
         return self.table.count
 
     @cached_property
-    def images(self) -> Images:
-        return Images(self.table)
+    def images(self) -> LazyImages:
+        return LazyImages(self.table)
 
     @cached_property
     def metrics(self) -> "pandas.DataFrame":
@@ -44,7 +44,7 @@ class Store:
 
 
 @names_keywords
-def open(store: PathLike) -> Store:
+def open(store: PathLike) -> FinishedStore:
     """Open a finished result or face store. An unfinished one is refused.
 
     Parameters
@@ -54,7 +54,7 @@ def open(store: PathLike) -> Store:
 
     Returns
     -------
-    Store
+    FinishedStore
         `images[i]` is uint8 (H, W), (H, W, 3) or (H, W, 4), read when asked for. `metrics` is a
         pandas table with `name`, `subject`, `status` and the scores.
 
@@ -66,7 +66,7 @@ def open(store: PathLike) -> Store:
     ((56, 44), 'ok')
     """
     location = Location.parse(store)
-    return Store(Table.finished(store_at(location) or location, "result", "faces"))
+    return FinishedStore(Store.open_finished(find_store(location) or location, "result", "faces"))
 
 
 @names_keywords

@@ -15,7 +15,7 @@ from daskfacesr.store.held_out import HeldOutFolds
 from daskfacesr.store.models import read_model
 from daskfacesr.store.receipts import Receipt, Tally
 from daskfacesr.store.staging import Staging
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def status(store: PathLike, *, verify: bool = False) -> Status:
     attributes = groups.require_store(location, "faces", "result", "photos", "model")
     if attributes["kind"] == "model":
         return Status(location.url, "model", True, read_model(location).settings())
-    table = Table(location, attributes)
+    table = Store(location, attributes)
     signed = {index: r for index, r in table.book.all().items() if index in table.chunks}
     receipts = _intact(table) if verify else table.receipts
     damaged = sorted(signed.keys() - receipts.keys())
@@ -129,7 +129,7 @@ def status(store: PathLike, *, verify: bool = False) -> Status:
     )
 
 
-def _intact(table: Table) -> dict[int, Receipt]:
+def _intact(table: Store) -> dict[int, Receipt]:
     intact, receipts = {}, table.receipts.values()
     with ThreadPoolExecutor(cores()) as pool, progress("verify", len(receipts), "chunks") as show:
         verdicts = zip(receipts, pool.map(table.is_intact, receipts), strict=True)
@@ -140,10 +140,10 @@ def _intact(table: Table) -> dict[int, Receipt]:
     return intact
 
 
-def _forget(table: Table, damaged: list[Receipt]) -> None:
+def _forget(table: Store, damaged: list[Receipt]) -> None:
     """Under the lease, and only those that no run has rewritten since they were looked at."""
-    with groups.claimed(table.location, table.attributes["kind"]):
+    with groups.claim(table.location, table.attributes["kind"]):
         Staging(table.location).finish()
-        table = Table.open(table.location, table.attributes["kind"])
+        table = Store.open(table.location, table.attributes["kind"])
         if still := [r.index for r in damaged if table.book.get(r.index) == r]:
-            table.reopened().book.discard(still)
+            table.reopen().book.discard(still)

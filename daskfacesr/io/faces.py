@@ -96,7 +96,7 @@ class FaceSource(ABC):
     def part(self, rows: slice) -> "Part":
         return Part(self, rows)
 
-    def basis(self, rows: slice) -> str:
+    def version(self, rows: slice) -> str:
         """Text that changes whenever these rows do. Empty if only reading them can tell."""
         return ""
 

@@ -29,7 +29,7 @@ from daskfacesr.pipeline.output import Overwrite
 from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.restore import Restore, Share
 from daskfacesr.store.schema import Schema
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 _UNPAIRED = {MISSING: "no file has its name", AMBIGUOUS: "its name fits more than one file"}
 
@@ -45,7 +45,7 @@ class Partners:
     source: FaceSource
     rows: Array
     """For each true face: its row in the source, or MISSING, or AMBIGUOUS."""
-    basis: str
+    version: str
     """Changes whenever an image or a pair does. Empty if only reading them can tell."""
 
     @classmethod
@@ -71,9 +71,11 @@ class Partners:
             )
         if is_small and job.degradation:
             _require_scale(source, faces, job.degradation.scale, what)
-        first, basis = (rows >= 0).argmax(), source.basis(everything)
+        first, version = (rows >= 0).argmax(), source.version(everything)
         log.info("Paired by name, as %s with %s.", offered[rows[first]], names[first])
-        return cls(source, rows, basis and basis + hashlib.sha256(rows.tobytes()).hexdigest()[:16])
+        return cls(
+            source, rows, version and version + hashlib.sha256(rows.tobytes()).hexdigest()[:16]
+        )
 
     def beside(self, truth: Rows, span: slice, scale: int, *, is_small: bool) -> Rows:
         """`truth`, with `partner` and its checksum. A face without a usable one has failed."""
@@ -106,7 +108,7 @@ def join_versions(source: FaceSource, partners: Partners | None) -> Callable[[sl
     """Return the function that versions some rows of `source` together with their partners."""
 
     def version(rows: slice) -> str:
-        parts = [source.basis(rows), *([partners.basis] if partners else [])]
+        parts = [source.version(rows), *([partners.version] if partners else [])]
         return "".join(parts) if all(parts) else ""
 
     return version
@@ -162,7 +164,7 @@ class Compete(Restore):
     label: ClassVar[str] = "compare"
 
     degradation: Degradation
-    small: Table
+    small: Store
     outside: Partners | None = None
     is_baseline: bool = False
 

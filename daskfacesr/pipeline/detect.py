@@ -27,7 +27,7 @@ from daskfacesr.pipeline.output import Output
 from daskfacesr.pipeline.readers import CROP_COLUMNS, FILE_COLUMNS, Crops, Made, OwnSize
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.store.schema import TEXT, Schema
-from daskfacesr.store.table import NO_IMAGE, Table
+from daskfacesr.store.store import NO_IMAGE, Store
 
 _PHOTO_COLUMNS = {"boxes": TEXT} | dict.fromkeys(("faces", "width", "height", "file_crc"), "uint32")
 _PHOTOS_A_CHUNK, _CROPS_A_CHUNK = 64, 1024
@@ -86,7 +86,7 @@ class FindFaces(OwnSize):
 
 def find_faces(
     given: Given, listing: Listing, output: Output, finder: Finder, cluster: Cluster, prune: bool
-) -> Table:
+) -> Store:
     """The table of photos, brought up to date."""
     rows_of: Callable[[Entries], FileRows] = FileRows
     if finder.boxes:
@@ -101,7 +101,7 @@ def find_faces(
     return intake.carry_out(prune)[0]
 
 
-def count_photos(photos: Table) -> tuple[int, int]:
+def count_photos(photos: Store) -> tuple[int, int]:
     """How many photos there are, and how many of them have no face."""
     columns = photos.columns("status", "faces")
     empty = int(((columns["status"] == OK) & (columns["faces"] == 0)).sum())
@@ -116,7 +116,7 @@ def count_photos(photos: Table) -> tuple[int, int]:
 
 def cut_out(
     listing: Listing,
-    photos: Table,
+    photos: Store,
     output: Output,
     spec: IngestSpec,
     cluster: Cluster,
@@ -150,7 +150,7 @@ def _with_boxes(table: dict[str, list[Array]], at: Location, entries: Entries) -
     return FileRows.of([face_rows(entry, [boxes], numbered=False)[0] for entry, boxes in pairs])
 
 
-def _crop_rows(photos: Table, learning_scale: int | None, entries: Entries) -> FileRows:
+def _crop_rows(photos: Store, learning_scale: int | None, entries: Entries) -> FileRows:
     columns = photos.columns("name", "status", "boxes")
     found = zip(columns["status"].tolist(), columns["boxes"].tolist(), strict=True)
     by_name = dict(zip(columns["name"].tolist(), found, strict=True))

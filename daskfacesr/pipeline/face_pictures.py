@@ -15,9 +15,9 @@ from daskfacesr.io.encoders import ENCODINGS, encode
 from daskfacesr.io.faces import OK, Columns
 from daskfacesr.io.image_files import decode
 from daskfacesr.pipeline.write_files import Picture
-from daskfacesr.store.chunk_files import Damaged
+from daskfacesr.store.arrays import DamagedChunk
 from daskfacesr.store.export_folder import file_names
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 _FACE_OF_PHOTO = re.compile(r"(.*?)(\.\w+)?#(\d+)", re.DOTALL)
 _SECONDS_A_FILE, _SECONDS_A_BYTE = 1e-4, 1e-8
@@ -25,17 +25,17 @@ _SECONDS_A_FILE, _SECONDS_A_BYTE = 1e-4, 1e-8
 
 @dataclass(frozen=True)
 class FacePictures:
-    table: Table
+    table: Store
     encoding: str
 
     def of_chunk(self, index: int, item: None) -> tuple[Columns, list[Picture | None]]:
         self.table.require_visible()
         try:
             if not (receipt := self.table.book.get(index)):
-                raise Damaged
+                raise DamagedChunk
             found = self.table.chunk(receipt)
-        except Damaged:
-            raise self.table.damaged() from None
+        except DamagedChunk:
+            raise self.table.damage_error() from None
         render = partial(encode, encoding=self.encoding)
         facts = (
             found.images,
@@ -51,7 +51,7 @@ class FacePictures:
         ]
 
     def item(self, index: int) -> tuple[None, str]:
-        return None, self.table.basis(self.table.rows(index))
+        return None, self.table.version(self.table.rows(index))
 
     @property
     def seconds_a_file(self) -> float:

@@ -14,16 +14,16 @@ from daskfacesr.imaging.types import strings
 from daskfacesr.io.faces import OK, Columns
 from daskfacesr.io.location import Location
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.store.chunk_files import Damaged
+from daskfacesr.store.arrays import DamagedChunk
 from daskfacesr.store.chunk_writer import Batch, ChunkWriter
 from daskfacesr.store.receipts import Receipt, Tally, added
 from daskfacesr.store.schema import PENDING
 from daskfacesr.store.staging import Staging
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 KILLED = "its chunk killed every worker that ran it; the usual cause is too little memory"
 _GIVEN_UP = "given up"
-"""The basis of a chunk with such rows, which every run tries again."""
+"""The input_version of a chunk with such rows, which every run tries again."""
 
 Item = TypeVar("Item", contravariant=True)
 
@@ -45,8 +45,8 @@ class Step(Protocol[Item]):
 class Chunk(NamedTuple):
     number: int
     item: Any
-    basis: str = ""
-    """Kept in the receipt. A done chunk is left alone while its basis stays the same."""
+    input_version: str = ""
+    """Kept in the receipt. A done chunk is left alone while this stays the same."""
     is_stale: bool = False
     """Known to need work. Otherwise the step is asked, if the chunk is done."""
 
@@ -60,7 +60,7 @@ class Filler(Generic[Item]):
     """The workers' side of `fill`."""
 
     step: Step[Item]
-    table: Table
+    table: Store
 
     def stale(self, task: int, chunks: Sequence[Chunk]) -> list[int]:
         """Which of these done chunks would change. Writes nothing."""
@@ -79,14 +79,14 @@ class Filler(Generic[Item]):
             columns = {name: values[rows] for name, values in labels.items()}
             yield Batch(rows, columns | {"status": strings([KILLED] * len(rows))})
 
-        return [self._write(chunk._replace(basis=_GIVEN_UP), failing) for chunk in chunks]
+        return [self._write(chunk._replace(input_version=_GIVEN_UP), failing) for chunk in chunks]
 
     def _would_change(self, chunk: Chunk) -> bool:
         if not (receipt := self.table.book.get(chunk.number)):
             return True
         try:
             old = self.table.chunk_columns(receipt)
-        except Damaged:
+        except DamagedChunk:
             return True
         return any(len(batch.rows) for batch in self.step.compute(chunk.item, old, Stopwatch()))
 
@@ -106,8 +106,8 @@ class Filler(Generic[Item]):
                 with watch("write"):
                     writer.finish()
                 with watch("write"):
-                    return writer.sign(_receipt(writer, chunk.basis, watch))
-        except Damaged:
+                    return writer.sign(_receipt(writer, chunk.input_version, watch))
+        except DamagedChunk:
             table.book.discard([index])
             raise RunFailed(
                 f"Chunk {index} of {table.location} was damaged. Run the same command again, "
@@ -115,7 +115,7 @@ class Filler(Generic[Item]):
             ) from None
 
 
-def _receipt(writer: ChunkWriter, basis: str, watch: Stopwatch) -> Receipt:
+def _receipt(writer: ChunkWriter, input_version: str, watch: Stopwatch) -> Receipt:
     table, columns = writer.table, writer.columns
     ok = columns["status"] == OK
     scores = {name: columns[name][ok] for name in table.schema.scores}
@@ -124,19 +124,23 @@ def _receipt(writer: ChunkWriter, basis: str, watch: Stopwatch) -> Receipt:
         seconds=added(writer.old.seconds if writer.old else {}, watch.seconds),
         sums={name: float(np.nansum(values, dtype=float)) for name, values in scores.items()},
         unscored={name: n for name, values in scores.items() if (n := int(np.isnan(values).sum()))},
-        basis=basis,
+        input_version=input_version,
         computed=writer.computed,
         pending=int((columns["status"] == PENDING).sum()),
     )
 
 
-def is_settled(table: Table, index: int, basis: str) -> bool:
+def is_settled(table: Store, index: int, input_version: str) -> bool:
     """Whether a chunk is known to be right without a look at its input."""
-    return bool(basis) and table.is_done(index) and table.receipts[index].basis == basis
+    return (
+        bool(input_version)
+        and table.is_done(index)
+        and table.receipts[index].input_version == input_version
+    )
 
 
 def fill(
-    step: Step[Any], table: Table, tasks: Tasks, cluster: Cluster, seconds_a_row: float = 0
+    step: Step[Any], table: Store, tasks: Tasks, cluster: Cluster, seconds_a_row: float = 0
 ) -> Summary:
     """Bring the chunks in `tasks` up to date, and mark the table as finished."""
     tasks = stale_tasks(Filler(step, table), tasks, cluster, seconds_a_row)
@@ -149,7 +153,7 @@ def fill(
             )
         # Files that are missing or cut short must not pass for rows that can be kept.
         table.book.discard(set(table.book.indices()) - table.receipts.keys())
-        table = table.reopened()
+        table = table.reopen()
     filler = Filler(step, table)
 
     def receipts() -> Iterator[Receipt]:
@@ -183,26 +187,26 @@ def stale_tasks(
     stale, doubtful, rows = set(), {}, 0
     for chunk in (chunk for chunks in tasks.values() for chunk in chunks):
         receipt, span = table.receipts.get(chunk.number), table.rows(chunk.number)
-        if receipt and receipt.basis == _GIVEN_UP:
+        if receipt and receipt.input_version == _GIVEN_UP:
             cluster.expect(float("inf"))  # never in the driver, which it would kill
             stale.add(chunk.number)
         elif chunk.is_stale or not table.is_done(chunk.number):
             stale.add(chunk.number)
             rows += span.stop - span.start - (receipt.faces - receipt.pending if receipt else 0)
-        elif not is_settled(table, chunk.number, chunk.basis):
-            doubtful[chunk.number] = chunk.basis
+        elif not is_settled(table, chunk.number, chunk.input_version):
+            doubtful[chunk.number] = chunk.input_version
     cluster.expect(rows * seconds_a_row)
 
     checks = only(set(doubtful))
     for task, found in cluster.map("check-input", filler.stale, checks):
         stale.update([c.number for c in checks[task]] if isinstance(found, Crashed) else found)
-    for index, basis in doubtful.items():
-        if basis and index not in stale:
-            table.book.put(replace(table.receipts[index], basis=basis))
+    for index, input_version in doubtful.items():
+        if input_version and index not in stale:
+            table.book.put(replace(table.receipts[index], input_version=input_version))
     return only(stale)
 
 
-def unit_of(table: Table) -> str:
+def unit_of(table: Store) -> str:
     return "photos" if table.attributes["kind"] == "photos" else "faces"
 
 

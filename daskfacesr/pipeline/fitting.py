@@ -25,9 +25,9 @@ from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.spec import ModelSpec
 from daskfacesr.store import groups
 from daskfacesr.store.bank import Bank
-from daskfacesr.store.images import Images
+from daskfacesr.store.images import LazyImages
 from daskfacesr.store.models import read_model, write_model
-from daskfacesr.store.opening import given_as
+from daskfacesr.store.opening import find_source
 
 _STAND_INS = 4
 
@@ -75,7 +75,7 @@ def fit_or_reuse(bank: Bank, recipe: Recipe, saved: Output | None) -> Model:
     """Return the saved model if it is of this bank and recipe; otherwise fit one and save it."""
     if saved:
         # A saved model gives the pixels that it always gave, whichever revision fitted it.
-        spec = ModelSpec.from_settings(recipe.settings() | {"bank": bank.digest})
+        spec = ModelSpec.from_settings(recipe.settings() | {"bank": bank.checksum})
         saved.require(spec, set(ModelSpec.FOUND_LATER) - {"bank"})
         if saved.earlier:
             log.info("Using the model in %s.", saved.location)
@@ -92,9 +92,9 @@ def fit_or_reuse(bank: Bank, recipe: Recipe, saved: Output | None) -> Model:
         model = _fit(bank, recipe, show, checkpoint)
     model = replace(
         model,
-        arrays=model.arrays | bank.identity(),
-        bank_digest=bank.digest,
-        bank_name=given_as(bank.source.location).name if bank.source.location else "an array",
+        arrays=model.arrays | bank.fingerprints(),
+        bank_digest=bank.checksum,
+        bank_name=find_source(bank.source.location).name if bank.source.location else "an array",
         template=_crop_template(bank),
     )
     if saved:
@@ -111,7 +111,7 @@ def _fit(
         return Model.fit(recipe.method, Pairs(bank, recipe.degradation, show, checkpoint))
     from daskfacesr.models.adapt import adapt
 
-    images, people = Images(bank.source, bank.rows), bank.subjects.tolist()
+    images, people = LazyImages(bank.source, bank.rows), bank.subjects.tolist()
     model, adaptation = adapt(recipe, images, people, progress=show, checkpoint=checkpoint)
     log.info("%s", adaptation)
     return model

@@ -27,7 +27,7 @@ from daskfacesr.pipeline.output import Output, Overwrite, claim
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.bank import Bank
-from daskfacesr.store.opening import open_faces, store_at
+from daskfacesr.store.opening import find_store, open_faces
 
 Named = Given | ArrayFaces
 """What a caller gave as faces, once it is known to be there."""
@@ -60,14 +60,14 @@ def place_of(given: Named | None) -> Location | None:
 
 def require_apart(output: Location, *inputs: Named | None) -> None:
     for location in filter(None, map(place_of, inputs)):
-        if output.contains(location) or (location.contains(output) and store_at(location)):
+        if output.contains(location) or (location.contains(output) and find_store(location)):
             raise Refused(
                 f"The output {output} overlaps {location}, which this run reads. Choose another."
             )
 
 
 def is_files(given: Named | None) -> TypeGuard[Given]:
-    return isinstance(given, list) or (isinstance(given, Location) and not store_at(given))
+    return isinstance(given, list) or (isinstance(given, Location) and not find_store(given))
 
 
 @dataclass
@@ -142,7 +142,7 @@ class Opener:
     ) -> Iterator[Input]:
         # A bank is what its files are now: a row that is gone must not go on teaching.
         prune = prune or role == "bank"
-        store = store_at(given) if isinstance(given, Location) else None
+        store = find_store(given) if isinstance(given, Location) else None
         if isinstance(given, ArrayFaces) or store:
             if finder:
                 raise Refused("--detect looks at image files. Give a folder or archive of photos.")

@@ -26,7 +26,7 @@ from daskfacesr.pipeline.read_files import Reader
 from daskfacesr.pipeline.readers import FILE_COLUMNS, PHOTO_COLUMN, OneSize, OwnSize
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.schema import Schema
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 LARGEST_CHUNK, LARGEST_CHUNK_OF_PHOTOS = 4096, 512
 _PIXEL_BYTES_A_FILE_BYTE = 8
@@ -63,9 +63,9 @@ class Intake:
             return replace(rest, faces_computed=summary.faces_computed)
         return summary
 
-    def carry_out(self, prune: bool) -> tuple[Table, Summary]:
+    def carry_out(self, prune: bool) -> tuple[Store, Summary]:
         plan, summary = self.plan, self._filled(prune)
-        table = Table.open(plan.output.location, plan.output.kind)
+        table = Store.open(plan.output.location, plan.output.kind)
         if plan.skipped:
             skipped = counted(plan.skipped, "file or folder", "files or folders")
             log.info("Skipped %s: system litter or not images.", skipped)

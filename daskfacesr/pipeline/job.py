@@ -35,7 +35,7 @@ from daskfacesr.pipeline.restore import Restore, carried_columns
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.bank import Bank
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 Value = TypeVar("Value")
 
@@ -83,7 +83,7 @@ class Job:
         self,
         make_step: Callable[..., Restore] = Restore,
         version: Callable[[slice], str] | None = None,
-        small: Table | None = None,
+        small: Store | None = None,
         **attributes: Any,
     ) -> Summary:
         """Bring the planned result up to date, and save `attributes` in its root.
@@ -112,7 +112,7 @@ class Job:
             scoring=self.scoring,
             subjects=spec.subjects,
             frame=self.frame,
-            carried=carried_columns(source.schema.extra if isinstance(source, Table) else {}),
+            carried=carried_columns(source.schema.extra if isinstance(source, Store) else {}),
         )
         cluster, is_side_store = self.opener.cluster, self.faces.summary is not None
         prune = self.prune or self.leave_one_out  # its result is of the bank as it is now
@@ -128,7 +128,7 @@ class Job:
         )
         if spec.mode == "leave-one-out":
             return self._sum_up(leave_each_out(mirror, self._bank, self._folds, cluster, small))
-        return self._sum_up(mirror.fill(basis=version))
+        return self._sum_up(mirror.fill(input_version=version))
 
     def _plan_fit(self, recipe: Recipe) -> Model:
         location = self.output.location.beside("model")
@@ -167,7 +167,7 @@ class Job:
         self._folds_spec = self._make_spec(
             recipe,
             size=str(self._unfitted.large_size),
-            bank=bank.digest,
+            bank=bank.checksum,
             people=checksum_folds(self._folds),
         )
         self.output.require(self._folds_spec)
@@ -235,7 +235,7 @@ class Job:
     def _sum_up(self, summary: Summary) -> Summary:
         if isinstance(self.model, Recipe) and not self.leave_one_out:
             summary = replace(summary, bank_failed=self._bank_files.failed_files)
-        if "kept" in (table := Table.open(self.output.location, self.output.kind)).schema.columns:
+        if "kept" in (table := Store.open(self.output.location, self.output.kind)).schema.columns:
             summary = replace(summary, kept=int(table.column("kept").sum()))
         if not (ingested := self.faces.summary):
             return summary

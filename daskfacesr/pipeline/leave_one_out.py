@@ -46,13 +46,15 @@ def leave_each_out(
     """
     kept, recipe = HeldOutFolds(mirror.table), mirror.step.model.recipe
 
-    def basis(rows: slice) -> str:
-        return (small or bank.source).basis(rows) or bank.digest
+    def input_version(rows: slice) -> str:
+        return (small or bank.source).version(rows) or bank.checksum
 
     # Any pixels will do for finding out which chunks would change.
     trial = replace(mirror.step, stand_in=partial(_enlarge_plainly, mirror.step.model))
     chunks = bank.rows // mirror.table.chunk_size
-    if needed := np.unique(folds[np.isin(chunks, mirror.stale_chunks(trial, basis))]).tolist():
+    if needed := np.unique(
+        folds[np.isin(chunks, mirror.stale_chunks(trial, input_version))]
+    ).tolist():
         faces = bank[np.arange(len(bank))]
         job = FitFolds(recipe, faces, bank.rows, folds, small or bank.source, bool(small), kept)
         with progress("fit-folds", len(needed), "folds") as show:
@@ -63,7 +65,7 @@ def leave_each_out(
                 show(done)
     # A whole chunk at a time, so that it reads each fold's file once.
     step = replace(mirror.step, stand_in=FromFolds(bank.rows, folds, kept), batch_bytes=1 << 62)
-    summary = mirror.fill(step, basis)
+    summary = mirror.fill(step, input_version)
     kept.remove()
     return summary
 

@@ -18,7 +18,7 @@ from daskfacesr.pipeline.restore import Restore, Share
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.schema import PENDING
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 _SAMPLE = 64
 _SECONDS_A_PIXEL = 2e-9
@@ -42,7 +42,7 @@ class Mirror:
     ) -> None:
         """A side store keeps the rows of vanished files itself, so the result can follow it."""
         output.require(spec)
-        identity = source.book.store_id if isinstance(source, Table) else None
+        identity = source.book.store_id if isinstance(source, Store) else None
         earlier = output.table
         is_same_store = bool(
             earlier and identity and earlier.attributes.get("input_id") == identity
@@ -71,16 +71,16 @@ class Mirror:
         slowness = max(1, (1 << 16) // method.largest_chunk) * (4 if step.degradation else 1)
         self._seconds_a_row = row_bytes * slowness * _SECONDS_A_PIXEL
 
-    def stale_chunks(self, step: Restore, basis: Callable[[slice], str]) -> list[int]:
+    def stale_chunks(self, step: Restore, input_version: Callable[[slice], str]) -> list[int]:
         """The chunks that `fill` would write."""
-        tasks = stale_tasks(Filler(step, self.table), self._tasks(basis), self.cluster, 0)
+        tasks = stale_tasks(Filler(step, self.table), self._tasks(input_version), self.cluster, 0)
         return [chunk.number for chunks in tasks.values() for chunk in chunks]
 
     def fill(
-        self, step: Restore | None = None, basis: Callable[[slice], str] | None = None
+        self, step: Restore | None = None, input_version: Callable[[slice], str] | None = None
     ) -> Summary:
-        """`step` and `basis` take the place of the planned step and of the input's own basis."""
-        tasks = self._tasks(basis or self.source.basis)
+        """`step` and `input_version` replace the planned step and the version of the input."""
+        tasks = self._tasks(input_version or self.source.version)
         summary = fill(step or self.step, self.table, tasks, self.cluster, self._seconds_a_row)
         return replace(summary, vanished=self.vanished)
 
@@ -93,10 +93,10 @@ class Mirror:
             else None
         )
 
-    def _tasks(self, basis: Callable[[slice], str]) -> Tasks:
+    def _tasks(self, input_version: Callable[[slice], str]) -> Tasks:
         """Chunks that lie in one tall input chunk share a task, so that it is decoded once."""
         table, source = self.table, self.source
-        tall = 1 if isinstance(source, Table) else max(1, source.chunk_size // table.chunk_size)
+        tall = 1 if isinstance(source, Store) else max(1, source.chunk_size // table.chunk_size)
         # But not at the price of idle workers.
         together = max(1, min(tall, -(-len(table.chunks) // self.cluster.threads)))
         groups: dict[int, list[tuple[int, slice]]] = {}
@@ -105,19 +105,21 @@ class Mirror:
                 if table.is_done(index):
                     continue
                 rows = slice(source.count - 1, source.count - 1)
-            if not is_settled(table, index, basis(rows)):
+            if not is_settled(table, index, input_version(rows)):
                 groups.setdefault(index // together, []).append((index, rows))
         tasks = {}
         for group in groups.values():
             part = source.part(
                 slice(group[0][1].start, max(group[-1][1].stop, group[0][1].start + 1))
             )
-            tasks[group[0][0]] = [Chunk(i, Share(part, rows), basis(rows)) for i, rows in group]
+            tasks[group[0][0]] = [
+                Chunk(i, Share(part, rows), input_version(rows)) for i, rows in group
+            ]
         return tasks
 
 
 def _result_shape(
-    source: FaceSource, step: Restore, earlier: Table | None
+    source: FaceSource, step: Restore, earlier: Store | None
 ) -> tuple[Shape | None, int]:
     """The shape of its images, and about how many bytes each has."""
     if step.frame:
@@ -138,11 +140,11 @@ def _result_shape(
     return shape_holding(shapes + ([earlier.shape] if earlier and earlier.count else [])), mean
 
 
-def _is_another_input(earlier: Table, source: FaceSource) -> bool:
+def _is_another_input(earlier: Store, source: FaceSource) -> bool:
     """An input may move. Mostly other faces in another place are a mistaken output."""
     is_in_place = source.location and earlier.attributes["input"] == source.location.url
     # An array may be edited where it is. One of our stores that was made anew is another.
-    if is_in_place and not isinstance(source, Table):
+    if is_in_place and not isinstance(source, Store):
         return False
     if not (receipts := [r for r in earlier.receipts.values() if r.faces > r.failed]):
         return False
@@ -158,7 +160,7 @@ def _is_another_input(earlier: Table, source: FaceSource) -> bool:
     return bool(same.mean() < 0.5)
 
 
-def _aligned(earlier: Table, source: FaceSource, prune: bool) -> tuple[Array | None, int]:
+def _aligned(earlier: Store, source: FaceSource, prune: bool) -> tuple[Array | None, int]:
     """The earlier row for each place, or None if none moves; and how many vanished rows stay."""
     if not source.is_named and source.count >= earlier.count:
         return None, 0
@@ -168,7 +170,7 @@ def _aligned(earlier: Table, source: FaceSource, prune: bool) -> tuple[Array | N
     if source.is_named:
         names = (
             source.column("name")
-            if isinstance(source, Table)
+            if isinstance(source, Store)
             else source.labels(slice(None))["name"]
         )
         shared = slice(0, min(source.count, earlier.count))

@@ -17,7 +17,7 @@ from daskfacesr.pipeline.spec import Spec
 from daskfacesr.store import groups
 from daskfacesr.store.schema import Schema
 from daskfacesr.store.staging import Staging
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 _CHUNK_BYTES = 96 << 20
 _OUTGROWN = 2
@@ -34,21 +34,21 @@ class Overwrite(Enum):
 class Output:
     def __init__(self, location: Location, kind: str, overwrite: Overwrite) -> None:
         self.location, self.kind, self.overwrite = location, kind, overwrite
-        self.earlier = groups.existing_output(location, kind)
+        self.earlier = groups.find_earlier(location, kind)
         if overwrite is Overwrite.YES and self.earlier:
             if kind == "model" or self.earlier.get("summary"):
                 self.earlier = None
             else:
                 self.overwrite = Overwrite.IF_DIFFERENT
-        self._table: Table | None = None
+        self._table: Store | None = None
 
     @property
-    def table(self) -> Table | None:
+    def table(self) -> Store | None:
         """The table that an earlier run left, if this run goes on with it."""
         if not self.earlier or self.kind == "model":
             return None
         if not self._table or self._table.attributes is not self.earlier:
-            self._table = Table(self.location, self.earlier)
+            self._table = Store(self.location, self.earlier)
         return self._table
 
     def require(self, spec: Spec, ignoring: Collection[str] = ()) -> None:
@@ -74,16 +74,16 @@ class Output:
         order: Array | None,
         attributes: groups.Attributes,
         cluster: Cluster,
-    ) -> Table:
+    ) -> Store:
         """A table of `count` rows, with the earlier ones in it.
 
         `order` gives the earlier row that each row is, or -1. None leaves all where they are.
         """
         if not (table := self.table):
-            identity = groups.emptied(self.location, self.kind, [schema.pixels, *schema.columns])
+            identity = groups.clear(self.location, self.kind, [schema.pixels, *schema.columns])
             layout = schema.attributes(count) | {"chunk_size": chunk_size, "created": True}
             asked = {"asked_chunk_size": cluster.options.chunk_size, "run_id": uuid.uuid4().hex}
-            table = Table(self.location, identity | attributes | layout | asked | {"summary": None})
+            table = Store(self.location, identity | attributes | layout | asked | {"summary": None})
             table.save()
             return table
         if asked_before := table.attributes.get("asked_chunk_size"):
@@ -95,20 +95,20 @@ class Output:
         if count != table.count:
             # Left by a run that was killed just after it had removed rows.
             table.book.discard(set(table.book.indices()) - set(table.chunks))
-            return table.reopened(**attributes, **schema.attributes(count))
+            return table.reopen(**attributes, **schema.attributes(count))
         # Where its input now is counts as a change; the settings are as good as the same.
         moved = {
             k: v for k, v in attributes.items() if k != "settings" and table.attributes.get(k) != v
         }
         # A column that is newer than the store is added only when rows are to be written.
-        wider = Table(self.location, table.attributes | schema.attributes(count))
-        return wider.changed(**moved) if moved else wider
+        wider = Store(self.location, table.attributes | schema.attributes(count))
+        return wider.update(**moved) if moved else wider
 
 
 @contextmanager
 def claim(location: Location, kind: str, overwrite: Overwrite) -> Iterator[Output]:
     """Take the lease on a store, so that no other job writes to it."""
-    with groups.claimed(location, kind):
+    with groups.claim(location, kind):
         Staging(location).clear()
         yield Output(location, kind, overwrite)
 

@@ -17,7 +17,7 @@ from daskfacesr.imaging.types import Array
 from daskfacesr.io.faces import FaceSource, Part, by_shape
 from daskfacesr.methods.method import Arrays
 from daskfacesr.pipeline.fill import is_settled
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,13 @@ class Overlap:
 
 
 def require_unseen(
-    overlap: Overlap, source: FaceSource, earlier: Table | None, cluster: Cluster
+    overlap: Overlap, source: FaceSource, earlier: Store | None, cluster: Cluster
 ) -> None:
     """Rows that `earlier` has restored as they are now were checked then."""
     blocks = list(spans(source.count, source.block))
-    if earlier and isinstance(source, Table):
+    if earlier and isinstance(source, Store):
         chunks = enumerate(spans(source.count, earlier.chunk_size))
-        blocks = [rows for at, rows in chunks if not is_settled(earlier, at, source.basis(rows))]
+        blocks = [rows for at, rows in chunks if not is_settled(earlier, at, source.version(rows))]
     parts = {index: source.part(rows) for index, rows in enumerate(blocks)}
     shared = cluster.map_all("check-overlap", overlap.compare, parts).values()
     # Not a refusal: two collections can number different people alike.

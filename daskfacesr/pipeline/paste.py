@@ -24,8 +24,8 @@ from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
 from daskfacesr.pipeline.readers import BOX_COLUMNS
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.write_files import Picture
-from daskfacesr.store.images import Images
-from daskfacesr.store.table import Table
+from daskfacesr.store.images import LazyImages
+from daskfacesr.store.store import Store
 
 _SECONDS_A_PIXEL = 1e-8
 _AGAIN = "run jobs.hallucinate again first"
@@ -63,14 +63,14 @@ def require_pasteable(spec: RunSpec) -> None:
         )
 
 
-def photos_of(result: Table) -> tuple[Table, Location]:
+def photos_of(result: Store) -> tuple[Store, Location]:
     """A result's table of photos, and where to list their files."""
     if result.attributes["kind"] != "result":
         raise Refused(f"{result.location} holds no restored faces. Give --photos the result.")
     require_pasteable(RunSpec.from_settings(result.attributes["settings"]))
     if not (beside := result.location.beside("photos")).exists():
         raise Refused(f"{beside} is missing. Keep it beside its result, or {_AGAIN}.")
-    photos = Table.finished(beside, "photos")
+    photos = Store.open_finished(beside, "photos")
     if not (source := Location.parse(photos.attributes["source"])).exists():
         raise Refused(f"The photos were in {source}, which is gone. If they have moved, {_AGAIN}.")
     return photos, Location.parse(photos.attributes["listed"])
@@ -78,16 +78,16 @@ def photos_of(result: Table) -> tuple[Table, Location]:
 
 @dataclass(frozen=True)
 class PhotoPictures:
-    table: Table
+    table: Store
     """Of photos."""
-    result: Table
+    result: Store
     source: FileSource
     scale: int
     encoding: str
 
     def of_chunk(self, index: int, item: list[_Photo]) -> tuple[Columns, list[Picture | None]]:
         self.result.require_visible()
-        restored = Images(self.result)
+        restored = LazyImages(self.result)
         columns = {
             "name": strings([photo.name for photo in item]),
             "status": strings([photo.status for photo in item]),
@@ -99,7 +99,7 @@ class PhotoPictures:
             for photo in item
         ]
 
-    def _render(self, photo: _Photo, restored: Images) -> bytes:
+    def _render(self, photo: _Photo, restored: LazyImages) -> bytes:
         if photo.fault:
             raise BadImage(photo.fault)
         if photo.entry is None:
@@ -121,7 +121,7 @@ class PhotoPictures:
 class PhotoPlan:
     """The driver's side: each photo with its file and its faces."""
 
-    def __init__(self, photos: Table, result: Table, listing: Listing, encoding: str) -> None:
+    def __init__(self, photos: Store, result: Store, listing: Listing, encoding: str) -> None:
         scale = RunSpec.from_settings(result.attributes["settings"]).scale
         self.pictures = PhotoPictures(photos, result, listing.source, scale, encoding)
         entries = {entry.name: entry for entry in listing.entries}
@@ -151,7 +151,7 @@ class PhotoPlan:
         return photos, str([(photo.checksum, photo.status) for photo in photos])
 
 
-def _faces_by_photo(result: Table) -> tuple[Mapping[str, list[_Face]], Mapping[str, int]]:
+def _faces_by_photo(result: Store) -> tuple[Mapping[str, list[_Face]], Mapping[str, int]]:
     """Each photo's restored faces, in the order of their names, and how many rows it has."""
     columns = result.columns("name", "photo", "status", "kept", "source_crc", *BOX_COLUMNS)
     boxes = np.column_stack([columns[name] for name in BOX_COLUMNS]).tolist()

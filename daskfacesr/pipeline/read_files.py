@@ -16,7 +16,7 @@ from daskfacesr.io.faces import OK, Columns
 from daskfacesr.io.listing import FileSource
 from daskfacesr.pipeline.file_rows import FileRow, FileRows
 from daskfacesr.store.chunk_writer import Batch
-from daskfacesr.store.table import NO_IMAGE
+from daskfacesr.store.store import NO_IMAGE
 
 _BATCH_BYTES = 8 << 20
 

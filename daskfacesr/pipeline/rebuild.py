@@ -15,14 +15,14 @@ from daskfacesr.pipeline.fill import Chunk, Filler
 from daskfacesr.store.chunk_writer import Batch
 from daskfacesr.store.schema import Schema
 from daskfacesr.store.staging import Staging
-from daskfacesr.store.table import NO_IMAGE, Table
+from daskfacesr.store.store import NO_IMAGE, Store
 
 _BYTES_A_SECOND = 500e6
 
 
 @dataclass(frozen=True)
 class Copy:
-    table: Table
+    table: Store
     label: str = "copy"
 
     def compute(self, item: Array, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
@@ -42,10 +42,10 @@ class Copy:
 
 
 def rebuilt(
-    table: Table, schema: Schema, chunk_size: int, order: Array | None, cluster: Cluster
-) -> Table:
+    table: Store, schema: Schema, chunk_size: int, order: Array | None, cluster: Cluster
+) -> Store:
     """The old rows stay until the new table is whole beside them."""
-    table = table.reopened()
+    table = table.reopen()
     has_row = np.zeros(table.count + 1, bool)  # the last is for -1
     for index, receipt in table.receipts.items():
         has_row[table.rows(index).start :][: receipt.faces] = True
@@ -54,7 +54,7 @@ def rebuilt(
 
     staging = Staging(table.location, "all")
     layout = schema.attributes(len(order)) | {"chunk_size": chunk_size}
-    new = Table(staging.begin(), table.attributes | layout)
+    new = Store(staging.begin(), table.attributes | layout)
     new.save()
     same_layout = (new.shape, new.chunk_size) == (table.shape, table.chunk_size)
 
@@ -67,4 +67,4 @@ def rebuilt(
     cluster.expect(sum(sum(r.sizes.values()) for r in table.receipts.values()) / _BYTES_A_SECOND)
     cluster.map_all("copy", Filler(Copy(table), new).write, chunks)
     staging.commit(new.location, [] if same_layout else table.attributes["members"])
-    return Table(table.location, new.attributes)
+    return Store(table.location, new.attributes)

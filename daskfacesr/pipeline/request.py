@@ -11,7 +11,7 @@ from daskfacesr.models.model import Model
 from daskfacesr.models.ready import READY, ready_model
 from daskfacesr.models.recipe import DEFAULTS, Recipe
 from daskfacesr.store.models import read_model
-from daskfacesr.store.opening import store_at
+from daskfacesr.store.opening import find_store
 
 
 def check_mode(
@@ -38,7 +38,7 @@ def resolve_model(model: PathLike | Model | None, scale: int | None) -> Model:
     if isinstance(model, Model):
         return model
     location = Location.parse(model)
-    return read_model(store_at(location) or location)
+    return read_model(find_store(location) or location)
 
 
 def saved_or_ready(model: PathLike | Model | None, scale: int | None) -> Model:

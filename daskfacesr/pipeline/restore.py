@@ -23,7 +23,7 @@ from daskfacesr.pipeline.fill import KILLED
 from daskfacesr.pipeline.readers import BOX_COLUMNS, CROP_COLUMNS
 from daskfacesr.store.chunk_writer import Batch
 from daskfacesr.store.schema import PENDING, Schema
-from daskfacesr.store.table import NO_IMAGE
+from daskfacesr.store.store import NO_IMAGE
 
 BATCH_BYTES = 6 << 20
 """Of output, taken from input to disk at a time. More would outgrow the reused page cache."""

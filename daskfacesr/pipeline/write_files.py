@@ -18,7 +18,7 @@ from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.export_folder import METRICS, ExportFolder
 from daskfacesr.store.manifest import Manifest, Written
 from daskfacesr.store.receipts import Receipt
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 
 class Picture(NamedTuple):
@@ -34,7 +34,7 @@ class Pictures(Protocol):
     """What is exported: a picture for each row of a table. It is sent to each worker once."""
 
     @property
-    def table(self) -> Table: ...
+    def table(self) -> Store: ...
 
     def of_chunk(self, index: int, item: Any) -> tuple[Columns, Sequence[Picture | None]]:
         """The chunk's names and statuses, and a picture for each row that is ok."""
@@ -42,7 +42,7 @@ class Pictures(Protocol):
 
 class _Order(NamedTuple):
     item: Any
-    basis: str
+    input_version: str
     files: list[str]
     there: dict[str, Written | None]
     """The files that exist, each with what we wrote under its name, if anything."""
@@ -81,7 +81,7 @@ class FileWriter:
         return same
 
     def write(self, index: int, order: _Order) -> tuple[Receipt, Manifest]:
-        watch, noted, count = Stopwatch(), Manifest(self.identity, bases={order.basis}), 0
+        watch, noted, count = Stopwatch(), Manifest(self.identity, bases={order.input_version}), 0
         with watch("read"):
             columns, pictures = self._read(index, order)
             earlier = Manifest.of_task(self.folder, self.identity, self.run, index)
@@ -122,7 +122,7 @@ def write_files(
     cluster: Cluster,
     seconds_a_file: float,
 ) -> Summary:
-    """`items` gives a chunk's item and basis. `files` is empty for the rows that failed."""
+    """`items` gives a chunk's item and input_version. `files` is empty for the rows that failed."""
     table, overwrite = pictures.table, cluster.options.overwrite
     manifest, lately = (
         Manifest.of_finished(folder, identity),
@@ -133,11 +133,15 @@ def write_files(
     taken = folder.taken(wanted | manifest.files, manifest.files)
     settled, bases, orders = lately.bases if overwrite else manifest.bases, set(), {}
     for index in table.chunks:
-        names, (item, basis) = files[table.rows(index)], items(index)
-        bases.add(basis := hashlib.sha256("\0".join([basis, *names]).encode()).hexdigest()[:16])
-        if basis not in settled or not all(name in taken for name in names if name):
+        names, (item, input_version) = files[table.rows(index)], items(index)
+        bases.add(
+            input_version := hashlib.sha256(
+                "\0".join([input_version, *names]).encode()
+            ).hexdigest()[:16]
+        )
+        if input_version not in settled or not all(name in taken for name in names if name):
             there = {name: manifest.files.get(name) for name in names if name in taken}
-            orders[index] = _Order(item, basis, names, there)
+            orders[index] = _Order(item, input_version, names, there)
     keeps_metrics = METRICS in taken and _may_stay(folder, manifest, metrics, overwrite)
 
     writer = FileWriter(pictures, folder, identity, overwrite, time.time_ns())
@@ -164,7 +168,7 @@ def write_files(
         for index, result in cluster.map("export", writer.write, orders):
             if isinstance(result, Fatal):
                 raise killed_workers(f"Chunk {index} of {table} kills every worker that exports it")
-            manifest.bases.discard(orders[index].basis)
+            manifest.bases.discard(orders[index].input_version)
             manifest.add(result[1])
             yield result[0]
 

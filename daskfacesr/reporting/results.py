@@ -18,9 +18,9 @@ from daskfacesr.models.ready import READY
 from daskfacesr.pipeline.compare_steps import truth_for
 from daskfacesr.pipeline.restore import small_and_truth
 from daskfacesr.pipeline.spec import RunSpec
-from daskfacesr.store.opening import given_as, open_faces
+from daskfacesr.store.opening import find_source, open_faces
 from daskfacesr.store.receipts import Tally
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 LEFT_OUT = "the same faces, less the people being restored"
 
@@ -32,13 +32,13 @@ class Given(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    store: Table
+    store: Store
     order: Array | None = None
     """The store's row for each of the report's, where its faces arrived in another order."""
 
     @classmethod
     def open(cls, path: PathLike) -> "Result":
-        return cls(Table.finished(Location.parse(path), "result"))
+        return cls(Store.open_finished(Location.parse(path), "result"))
 
     @cached_property
     def spec(self) -> RunSpec:
@@ -76,7 +76,7 @@ class Result:
     @cached_property
     def source(self) -> Location:
         """What the user gave as the faces, rather than the store that they were ingested into."""
-        return given_as(Location(self.store.attributes.get("input") or "/array"))
+        return find_source(Location(self.store.attributes.get("input") or "/array"))
 
     @property
     def bank(self) -> str:
@@ -113,7 +113,7 @@ class Result:
     def faces_per_photo(self) -> Array:
         """Photos without a face are known only while the table of photos is there."""
         with suppress(Problem, OSError):
-            table = Table.finished(Location.parse(self.store.attributes["photos"]), "photos")
+            table = Store.open_finished(Location.parse(self.store.attributes["photos"]), "photos")
             return table.column("faces")[table.column("status") == OK]
         return np.unique(self.column("photo")[self.ok], return_counts=True)[1]
 

@@ -13,7 +13,7 @@ from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.io.faces import OK, FaceSource, by_shape, require_readable
 from daskfacesr.methods.method import Arrays
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 
 class Bank:
@@ -26,7 +26,7 @@ class Bank:
         self.rows = np.flatnonzero(labels["status"] == OK)
         if not len(self.rows):
             raise Refused(f"The bank {source} has no usable face. Check its status.")
-        if isinstance(source, Table):  # the order in which its files arrived must not matter
+        if isinstance(source, Store):  # the order in which its files arrived must not matter
             self.rows = self.rows[np.argsort(labels["name"][self.rows], kind="stable")]
         self.names, self.subjects = labels["name"][self.rows], labels["subject"][self.rows]
 
@@ -39,7 +39,7 @@ class Bank:
                 positions.append(where)
                 parts.append(signatures(luminance(faces)))
             signed.append(np.concatenate(parts)[np.argsort(np.concatenate(positions))])
-        self.signatures, self.digest = np.concatenate(signed), digest.hexdigest()[:16]
+        self.signatures, self.checksum = np.concatenate(signed), digest.hexdigest()[:16]
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -57,7 +57,7 @@ class Bank:
         size = Size(*self.source.shape[:2]).reduced(self.scale).enlarged(self.scale)
         return (len(self), *size, *([3] if self.color else []))
 
-    def identity(self) -> Arrays:
+    def fingerprints(self) -> Arrays:
         """What a model keeps, so that --simulate can tell its bank's faces and people."""
         people = person_prints(self.names, self.subjects)
         return {"bank_signatures": self.signatures, "bank_people": people}

@@ -11,12 +11,12 @@ from daskfacesr.imaging.color import with_channels
 from daskfacesr.imaging.types import Array
 from daskfacesr.io.faces import Columns, Images
 from daskfacesr.io.location import Location
-from daskfacesr.store.chunk_files import PixelWriter, encode_column
+from daskfacesr.store.arrays import PixelWriter, encode_column
 from daskfacesr.store.groups import BOOKKEEPING
 from daskfacesr.store.receipts import Receipt
 from daskfacesr.store.schema import SHAPE_COLUMNS
 from daskfacesr.store.staging import Staging
-from daskfacesr.store.table import NO_IMAGE, Table
+from daskfacesr.store.store import NO_IMAGE, Store
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Batch:
 
 
 class ChunkWriter:
-    """Raises Damaged if what the chunk had cannot be read."""
+    """Raises DamagedChunk if what the chunk had cannot be read."""
 
-    def __init__(self, table: Table, index: int, old: Receipt | None) -> None:
+    def __init__(self, table: Store, index: int, old: Receipt | None) -> None:
         self.table, self.index, self.old = table, index, old
         span = table.rows(index)
         self.count = span.stop - span.start

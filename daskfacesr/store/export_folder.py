@@ -20,7 +20,7 @@ from daskfacesr.io.location import (
     ZARR_MARKERS,
     Location,
 )
-from daskfacesr.store import format_1
+from daskfacesr.store import migrations
 from daskfacesr.store.groups import SPOOL
 from daskfacesr.store.lease import lease
 
@@ -85,7 +85,7 @@ class ExportFolder:
 
     @property
     def is_unfinished(self) -> bool:
-        return (self.work / UNFINISHED_MARK).exists() or format_1.is_export_in_progress(self.work)
+        return (self.work / UNFINISHED_MARK).exists() or migrations.is_export_in_progress(self.work)
 
     def require_apart(self, inputs: Iterable[Location]) -> None:
         """A folder inside an input is fine, if it holds nothing that could be an original."""

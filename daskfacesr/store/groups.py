@@ -8,7 +8,7 @@ from typing import Any
 
 from daskfacesr.errors import Refused
 from daskfacesr.io.location import Location
-from daskfacesr.store import format_1
+from daskfacesr.store import migrations
 from daskfacesr.store.lease import lease
 from daskfacesr.version import __version__
 
@@ -39,7 +39,7 @@ def read_attributes(location: Location) -> Attributes | None:
     if is_table and not (location / BOOKKEEPING).exists():
         return None
     if attributes.get("format_version") == 1:
-        return format_1.upgraded_attributes(attributes) | {"format_version": FORMAT_VERSION}
+        return migrations.upgraded_attributes(attributes) | {"format_version": FORMAT_VERSION}
     if attributes.get("format_version") != FORMAT_VERSION:
         raise Refused(
             f"{location} has format version {attributes.get('format_version')}, and this "
@@ -61,7 +61,7 @@ def require_store(location: Location, *kinds: str) -> Attributes:
     return attributes
 
 
-def existing_output(location: Location, kind: str) -> Attributes | None:
+def find_earlier(location: Location, kind: str) -> Attributes | None:
     """The attributes of an earlier output of this kind; None if the place is free."""
     attributes = read_attributes(location)
     if attributes is None:
@@ -80,9 +80,9 @@ def existing_output(location: Location, kind: str) -> Attributes | None:
 
 
 @contextmanager
-def claimed(location: Location, kind: str) -> Iterator[None]:
+def claim(location: Location, kind: str) -> Iterator[None]:
     """Be the only driver writing here. Leaves no trace if nothing gets written."""
-    existing_output(location, kind)
+    find_earlier(location, kind)
     existed = location.exists()
     try:
         with lease(location / BOOKKEEPING / _LEASE, location):
@@ -93,7 +93,7 @@ def claimed(location: Location, kind: str) -> Iterator[None]:
             location.remove_if_empty()
 
 
-def emptied(location: Location, kind: str, members: Sequence[str]) -> Attributes:
+def clear(location: Location, kind: str, members: Sequence[str]) -> Attributes:
     """Clear a claimed location for a new store, and return its identity, not yet `created`."""
     if old := read_attributes(location):
         # The root stays, so a kill half-way leaves something still known to be ours.

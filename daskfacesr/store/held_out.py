@@ -8,12 +8,12 @@ import numpy as np
 
 from daskfacesr.imaging.types import Array
 from daskfacesr.io.location import Location
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 
 @dataclass(frozen=True)
 class HeldOutFolds:
-    store: Table
+    store: Store
 
     def put(self, fold: int, **arrays: Array) -> None:
         self.store.require_visible()

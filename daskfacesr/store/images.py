@@ -10,7 +10,7 @@ from daskfacesr.io.faces import FaceSource, require_readable
 from daskfacesr.io.faces import Images as Batch
 
 
-class Images(Sequence[Faces]):
+class LazyImages(Sequence[Faces]):
     """`images[3]` is one image. A slice or a list of rows gives an array, or a list if the
     store's faces have many sizes. Every read is checked against the store's checksums."""
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from daskfacesr.imaging.types import Array
 from daskfacesr.io.faces import Columns
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 _PLACES = ("photo", "x", "y", "width", "height", "confidence", "kept")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def metrics_of(table: Table) -> Columns:
+def metrics_of(table: Store) -> Columns:
     places = [name for name in _PLACES if name in table.schema.columns]
     return table.columns("name", "subject", "status", *places, *table.schema.scores)
 

@@ -13,15 +13,15 @@ from daskfacesr.imaging.types import Array
 from daskfacesr.io.location import Location
 from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
-from daskfacesr.store import format_1, groups
-from daskfacesr.store.chunk_files import Damaged, encode_column, packed_metadata, read_column
+from daskfacesr.store import groups, migrations
+from daskfacesr.store.arrays import DamagedChunk, encode_column, packed_metadata, read_column
 
 _CHUNK_BYTES = 32 << 20
 
 
 def write_model(model: Model, location: Location) -> None:
     """To a location that the caller has claimed."""
-    identity = groups.emptied(location, "model", list(model.arrays))
+    identity = groups.clear(location, "model", list(model.arrays))
     members = {name: _write(location / name, values) for name, values in model.arrays.items()}
     attributes: groups.Attributes = {"settings": model.settings(), "digest": model.digest}
     attributes |= {"template": model.template, "bank_name": model.bank_name, "created": True}
@@ -44,7 +44,7 @@ def read_model(location: Location) -> Model:
     model = Model.from_settings(recipe, settings, arrays, template)
     if model.digest != attributes["digest"]:
         raise damaged
-    if (upgraded := format_1.upgraded_arrays(attributes, arrays)) is not arrays:
+    if (upgraded := migrations.upgraded_arrays(attributes, arrays)) is not arrays:
         model = Model.from_settings(recipe, settings, upgraded, template)
         vars(model)["digest"] = attributes["digest"]  # the name that unfinished runs know it by
     vars(model)["bank_name"] = attributes.get("bank_name", "")  # a copy would lose its digest
@@ -70,7 +70,7 @@ def _read(folder: Location) -> Array:
     values = np.zeros(metadata["shape"], metadata["data_type"])
     length = (metadata["chunk_grid"]["configuration"]["chunk_shape"] or [1])[0]
     for file, part in _chunks(folder, values, length):
-        with suppress(Damaged):  # a chunk of zeros need not be stored; the digest tells a loss
+        with suppress(DamagedChunk):  # a chunk of zeros need not be stored; the digest tells a loss
             part[:] = read_column(file, values.dtype.name, part.size).reshape(part.shape)
     return values
 

@@ -7,10 +7,10 @@ from daskfacesr.errors import Refused
 from daskfacesr.io.faces import FaceSource
 from daskfacesr.io.location import ZARR_MARKERS, Location
 from daskfacesr.store import groups
-from daskfacesr.store.table import Table
+from daskfacesr.store.store import Store
 
 
-def store_at(location: Location) -> Location | None:
+def find_store(location: Location) -> Location | None:
     """The zarr store that is here, or that a zip here holds, as a place to read files from."""
     if any((location / marker).is_file() for marker in ZARR_MARKERS):
         return location
@@ -30,13 +30,13 @@ def store_at(location: Location) -> Location | None:
 
 def open_faces(store: Location) -> FaceSource:
     if groups.read_attributes(store):
-        return Table.finished(store, "faces", "result")
+        return Store.open_finished(store, "faces", "result")
     from daskfacesr.io.zarr_arrays import ZarrFaces
 
     return ZarrFaces(store)
 
 
-def given_as(location: Location) -> Location:
+def find_source(location: Location) -> Location:
     """For a store that a job ingested beside its output, the files that the user named."""
     if location.name.endswith((".input.zarr", ".bank.zarr")):
         with suppress(Refused, OSError):
@@ -44,7 +44,7 @@ def given_as(location: Location) -> Location:
     return location
 
 
-def origins_of(table: Table) -> list[Location]:
+def list_origins(table: Store) -> list[Location]:
     """The store itself and every place that its faces or its bank came from, as far as is known."""
     found, waiting = [], [table.location]
     while waiting:

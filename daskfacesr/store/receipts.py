@@ -35,7 +35,7 @@ class Receipt:
     sizes: dict[str, int] = field(default_factory=dict)
     """Bytes in each file written, so that a listing shows what was lost or cut short."""
     pixels_crc: int = 0
-    basis: str = ""
+    input_version: str = ""
     """What the chunk was made from. While the input gives the same text, it need not be read."""
     computed: int = 0
     """Rows that this run made. It kept the others."""
@@ -61,6 +61,7 @@ class ReceiptBook:
 
     def put(self, receipt: Receipt) -> None:
         body = asdict(receipt)
+        body["basis"] = body.pop("input_version")  # its name on disk
         content = json.dumps({"crc": _crc(body), "receipt": body}).encode()
         self._file(receipt.index).replace(content, self.folder / f"{uuid.uuid4().hex}.partial")
 
@@ -68,7 +69,8 @@ class ReceiptBook:
         """A receipt that is torn, damaged or from an earlier store is the same as none."""
         try:
             record = json.loads(self._file(index).read())
-            receipt = Receipt(**record["receipt"])
+            fields = dict(record["receipt"])
+            receipt = Receipt(input_version=fields.pop("basis", ""), **fields)
             intact = record["crc"] == _crc(record["receipt"])
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             return None

@@ -28,7 +28,7 @@ _BYTE_STRINGS = "variable_length_bytes"
 _LENGTH = struct.Struct("<I")
 
 
-class Damaged(Exception):
+class DamagedChunk(Exception):
     """A chunk's file is gone, or is not what was written."""
 
 
@@ -86,7 +86,7 @@ def read_column(file: Location, kind: str, count: int) -> Array:
     content = _read(file)
     packed = content[:-4]
     if not len(packed) or _crc(packed) != _LENGTH.unpack(content[-4:].data)[0]:
-        raise Damaged
+        raise DamagedChunk
     plain = Zstd().decode(packed)
     values = VLenUTF8().decode(plain) if kind == TEXT else np.frombuffer(plain, numpy_type(kind))
     return np.asarray(values[:count].astype(numpy_type(kind)))
@@ -96,7 +96,7 @@ def read_pixels(file: Location, end: int, crc: int) -> Array:
     """The first `end` bytes, checked against the `crc` that their writer gave."""
     content = _read(file, end)
     if len(content) < end or _crc(content) != crc:
-        raise Damaged
+        raise DamagedChunk
     return content
 
 
@@ -114,11 +114,11 @@ def verify_pixels(file: Location, end: int, crc: int) -> None:
         stream: Any
         with file.open("rb") as stream:
             if onward(end, 0) != crc:
-                raise Damaged
+                raise DamagedChunk
             if _LENGTH.pack(onward(max(0, size - 4 - end), crc)) != stream.read():
-                raise Damaged
+                raise DamagedChunk
     except FileNotFoundError:
-        raise Damaged from None
+        raise DamagedChunk from None
 
 
 def images_in(content: Array, schema: Schema, columns: Columns) -> Images:
@@ -203,4 +203,4 @@ def _read(file: Location, end: int | None = None) -> Array:
             return np.asarray(np.memmap(file.url, np.uint8, "r"))[:end]
         return np.fromfile(file.url, np.uint8, -1 if end is None else end)
     except FileNotFoundError:
-        raise Damaged from None
+        raise DamagedChunk from None

@@ -15,8 +15,8 @@ from daskfacesr.imaging.types import Array, strings
 from daskfacesr.io.faces import OK, UNREADABLE, Columns, FaceSource, Rows, Shape, labelled
 from daskfacesr.io.location import Location
 from daskfacesr.store import groups
-from daskfacesr.store.chunk_files import (
-    Damaged,
+from daskfacesr.store.arrays import (
+    DamagedChunk,
     array_metadata,
     images_in,
     read_column,
@@ -30,7 +30,7 @@ from daskfacesr.store.staging import Staging
 NO_IMAGE = np.empty((0, 0), np.uint8)
 
 
-class Table(FaceSource):
+class Store(FaceSource):
     location: Location
     is_named = True
 
@@ -47,12 +47,12 @@ class Table(FaceSource):
         return type(self), (self.location, self.attributes)
 
     @classmethod
-    def open(cls, location: Location, *kinds: str) -> "Table":
+    def open(cls, location: Location, *kinds: str) -> "Store":
         """Finished or not."""
         return cls(location, groups.require_store(location, *kinds))
 
     @classmethod
-    def finished(cls, location: Location, *kinds: str) -> "Table":
+    def open_finished(cls, location: Location, *kinds: str) -> "Store":
         table = cls.open(location, *kinds)
         if missing := [index for index in table.chunks if not table.is_done(index)]:
             raise Refused(
@@ -64,22 +64,22 @@ class Table(FaceSource):
             raise Refused(f"{location} is unfinished. Run the command that wrote it again.")
         return table
 
-    def changed(self, **attributes: Any) -> "Table":
+    def update(self, **attributes: Any) -> "Store":
         """The table with these root attributes, saved. Only the holder of the lease calls it."""
-        table = Table(self.location, self.attributes | attributes)
+        table = Store(self.location, self.attributes | attributes)
         table.save()
         return table
 
-    def reopened(self, **attributes: Any) -> "Table":
+    def reopen(self, **attributes: Any) -> "Store":
         """Unfinished again, and closed to the tasks of any earlier run."""
-        return self.changed(**attributes, summary=None, run_id=uuid.uuid4().hex)
+        return self.update(**attributes, summary=None, run_id=uuid.uuid4().hex)
 
     def finish(self, summary: Mapping[str, Any]) -> None:
         """Delete what killed writers left and what no row needs, and mark it as finished."""
         Staging(self.location).clear()
-        now = Table(self.location, self.attributes)
+        now = Store(self.location, self.attributes)
         if not all(map(now.is_done, now.chunks)):
-            raise self.damaged()
+            raise self.damage_error()
         self.book.discard(set(self.book.indices()) - set(self.chunks))
         needed = {key for receipt in now.receipts.values() for key in receipt.sizes}
         chunk_files = tuple(f"{member}/c/" for member in self.attributes["members"])
@@ -87,7 +87,7 @@ class Table(FaceSource):
             is_temporary = name.startswith(groups.BOOKKEEPING) and name.endswith(".partial")
             if is_temporary or name.startswith(chunk_files):
                 (self.location / name).remove()
-        self.changed(summary=summary)
+        self.update(summary=summary)
 
     def save(self) -> None:
         metadata = array_metadata(self.schema, self.count, self.chunk_size)
@@ -124,7 +124,7 @@ class Table(FaceSource):
         return slice(index * self.chunk_size, min((index + 1) * self.chunk_size, self.count))
 
     def chunk_columns(self, receipt: Receipt, names: Iterable[str] | None = None) -> Columns:
-        """Raises Damaged. A column that is newer than the chunk has its fill value."""
+        """Raises DamagedChunk. A column that is newer than the chunk has its fill value."""
         kinds, columns = self.schema.columns, {}
         for name in names or kinds:
             if (key := f"{name}/c/{receipt.index}") in receipt.sizes:
@@ -134,7 +134,7 @@ class Table(FaceSource):
         return columns
 
     def chunk(self, receipt: Receipt) -> Rows:
-        """Raises Damaged."""
+        """Raises DamagedChunk."""
         columns = self.chunk_columns(receipt)
         file = self.location / self.schema.pixels_key(receipt.index)
         content = read_pixels(file, self._rows_end(receipt), receipt.pixels_crc)
@@ -145,7 +145,7 @@ class Table(FaceSource):
             self.chunk_columns(receipt)
             file = self.location / self.schema.pixels_key(receipt.index)
             verify_pixels(file, self._rows_end(receipt), receipt.pixels_crc)
-        except Damaged:
+        except DamagedChunk:
             return False
         return True
 
@@ -165,8 +165,8 @@ class Table(FaceSource):
                 found[name][:] = self.schema.fill_value(name)
         try:
             parts = self.location.map(lambda one: self.chunk_columns(one, names), receipts)
-        except Damaged:
-            raise self.damaged() from None
+        except DamagedChunk:
+            raise self.damage_error() from None
         for receipt, part in zip(receipts, parts, strict=True):
             start = receipt.index * self.chunk_size
             for name in names:
@@ -186,7 +186,7 @@ class Table(FaceSource):
     def read(self, rows: slice) -> Rows:
         return self._read(rows, pixels=True)
 
-    def basis(self, rows: slice) -> str:
+    def version(self, rows: slice) -> str:
         receipts = (self.receipts[index] for index in self._spanned(rows))
         signed = [(receipt.store_id, receipt.run_id, receipt.finished) for receipt in receipts]
         return hashlib.sha256(repr((signed, rows)).encode()).hexdigest()[:16]
@@ -202,7 +202,7 @@ class Table(FaceSource):
             for shape, count in zip(shapes, counts, strict=True)
         }
 
-    def damaged(self) -> RunFailed:
+    def damage_error(self) -> RunFailed:
         return RunFailed(
             f"{self.location} has a damaged chunk. Run jobs.status --verify on it, and then the "
             "command that wrote it, which redoes only what is damaged."
@@ -227,13 +227,13 @@ class Table(FaceSource):
 
     def _or_black(self, index: int, pixels: bool) -> Rows:
         receipt = self.book.get(index)
-        with suppress(Damaged):
+        with suppress(DamagedChunk):
             if receipt:
                 return self.chunk(receipt) if pixels else Rows([], self.chunk_columns(receipt))
         rows = self.rows(index)
         count = rows.stop - rows.start
         columns = self.schema.blank(count) | labelled({}, rows, self.count)
-        with suppress(Damaged):
+        with suppress(DamagedChunk):
             if receipt:
                 columns |= self.chunk_columns(receipt, ("name", "subject"))
         columns["status"] = strings([f"{UNREADABLE} {index} is damaged"] * count)
