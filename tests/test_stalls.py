@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster, Status
 from daskfacesr.cluster.connection import Cluster
 from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.errors import RunFailed
-from daskfacesr.io.arrays import ArrayFaces
+from daskfacesr.io.source import ArraySource
 from daskfacesr.options import RunOptions
 from tests.processes import wait_for
 from tests.samples import write_array
@@ -59,7 +59,7 @@ def test_a_stalled_read_holds_up_neither_other_chunks_nor_its_own_retry(small):
             released.wait()
         return piece
 
-    part = ArrayFaces(small, stalling_once).part(slice(0, 6))
+    part = ArraySource(small, stalling_once).part(slice(0, 6))
     with ThreadPoolExecutor() as pool:
         pool.submit(lambda: part.content)
         entered.wait()

@@ -32,7 +32,7 @@ from daskfacesr.pipeline.compare_entries import (
 from daskfacesr.pipeline.compare_steps import Compete, Partners, Shrink, join_versions
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.fitting import fit_without_bank
-from daskfacesr.pipeline.inputs import Opener, named, place_of, require_apart
+from daskfacesr.pipeline.inputs import Opener, input_root, parse_input, require_apart
 from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.output import Output, Overwrite, claim
 from daskfacesr.pipeline.request import check_mode, make_scoring
@@ -146,9 +146,9 @@ def compare(
     entries += [(str(label), plain) for label in outside]
     require_distinct([label for label, _ in entries])
 
-    folder, truth = Location.parse(output), named(truth)
-    small, bank = (None if given is None else named(given) for given in (small, bank))
-    outside = {str(label): named(given) for label, given in outside.items()}
+    folder, truth = Location.parse(output), parse_input(truth)
+    small, bank = (None if given is None else parse_input(given) for given in (small, bank))
+    outside = {str(label): parse_input(given) for label, given in outside.items()}
     if folder.is_file():
         raise Refused(f"{folder} is a file. Name a folder for the comparison.")
     table, page = folder / TABLE, folder / PAGE
@@ -159,7 +159,7 @@ def compare(
         require_apart(folder / f"{stem}.zarr", *read)
     exported = None if export_small is None else ExportFolder(Location.parse(export_small))
     if exported:
-        exported.require_apart(filter(None, map(place_of, read)))
+        exported.require_apart(filter(None, map(input_root, read)))
 
     overwrite = Overwrite.NO
     if options.overwrite:  # without a table, it is going on with an interrupted run

@@ -20,7 +20,7 @@ from daskfacesr.pipeline.fitting import (
     open_bank,
     require_same_recipe,
 )
-from daskfacesr.pipeline.inputs import Opener, named, require_apart
+from daskfacesr.pipeline.inputs import Opener, parse_input, require_apart
 from daskfacesr.pipeline.output import asked_overwrite, claim
 
 
@@ -79,7 +79,7 @@ def fit_recipe(
     """Return the model, and how many files of a bank folder could not be read."""
     recipe.method.require_fit()
     compile_subjects(subjects)
-    given, saved = named(bank), None
+    given, saved = parse_input(bank), None
     with ExitStack() as exits:
         cluster = exits.enter_context(Cluster(options))
         if model is None:

@@ -19,7 +19,7 @@ from daskfacesr.models.recipe import Recipe
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.checks import parse_size
 from daskfacesr.pipeline.detect import Finder
-from daskfacesr.pipeline.inputs import Opener, is_files, named, place_of, require_apart
+from daskfacesr.pipeline.inputs import Opener, input_root, is_files, parse_input, require_apart
 from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.output import Overwrite, asked_overwrite, claim
 from daskfacesr.pipeline.paste import require_pasteable
@@ -118,14 +118,14 @@ def hallucinate(
         raise Refused("Scores need the true faces. Add --simulate or --leave-one-out.")
     frame = None if size is None else parse_size(size)
 
-    given, to = named(input), Location.parse(output)
-    bank = None if bank is None else named(bank)
+    given, to = parse_input(input), Location.parse(output)
+    bank = None if bank is None else parse_input(bank)
     require_apart(to, given, bank)
     require_apart(to.beside("input"), bank if is_files(given) else None)
     require_apart(to.beside("bank"), given if is_files(bank) else None)
     folder = None if export is None else ExportFolder(Location.parse(export))
     if folder:
-        folder.require_apart([*filter(None, map(place_of, (given, bank))), to])
+        folder.require_apart([*filter(None, map(input_root, (given, bank))), to])
 
     fitted = None
     if bank is None and not leave_one_out:

@@ -16,8 +16,8 @@ from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.checks import parse_size
 from daskfacesr.pipeline.file_rows import FileRows
 from daskfacesr.pipeline.files import FilePlan, listed
-from daskfacesr.pipeline.inputs import is_files, named, require_apart
-from daskfacesr.pipeline.intake import at_one_size, landmark_rows
+from daskfacesr.pipeline.ingest import landmark_rows, plan_one_size
+from daskfacesr.pipeline.inputs import is_files, parse_input, require_apart
 from daskfacesr.pipeline.output import asked_overwrite, claim
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary, describe_vanished, log_lines
@@ -58,7 +58,7 @@ def ingest(
     >>> daskfacesr.open("faces.zarr").images.shape
     (8, 28, 22)
     """
-    given, to, options = named(source), Location.parse(output), RunOptions(**run)
+    given, to, options = parse_input(source), Location.parse(output), RunOptions(**run)
     if not is_files(given):
         raise Refused(f"{given} holds faces already. Give it to jobs.hallucinate or jobs.fit.")
     require_apart(to, given)
@@ -76,7 +76,7 @@ def ingest(
         claim(to, "faces", asked_overwrite(cluster)) as claimed,
         listed(given, claimed, cluster) as listing,
     ):
-        intake = at_one_size(FilePlan(listing, claimed, spec, cluster, rows_of), wanted)
+        intake = plan_one_size(FilePlan(listing, claimed, spec, cluster, rows_of), wanted)
         if listing.entries:
             require_match(listing.entries.names, subjects)
         _, summary = intake.carry_out(prune)

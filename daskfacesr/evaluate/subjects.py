@@ -39,7 +39,7 @@ def _folder_of(name: str) -> str:
     return "" if folder.endswith((".tar", ".tar.gz", ".tgz")) else folder
 
 
-def relabelled(names: Array, stored: Array, pattern: str | None) -> Array:
+def relabel(names: Array, stored: Array, pattern: str | None) -> Array:
     """A pattern given to a run takes the place of the subjects in its store."""
     return strings(subjects_of(names.tolist(), pattern)) if pattern else stored
 

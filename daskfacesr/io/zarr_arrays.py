@@ -12,15 +12,14 @@ from daskfacesr.caching import cached_property
 from daskfacesr.console import gibibytes
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array, strings
-from daskfacesr.io.arrays import LABELS
-from daskfacesr.io.faces import UNREADABLE, Columns, FaceSource, Rows, face_shape, labelled
 from daskfacesr.io.location import ZARR_MARKERS, Location
+from daskfacesr.io.source import LABELS, UNREADABLE, Columns, Rows, Source, face_shape, label_rows
 from daskfacesr.limits import LARGEST_CHUNK_BYTES
 
 _TALLEST_READ_BYTES = 256 << 20
 
 
-class ZarrFaces(FaceSource):
+class ZarrFaces(Source):
     location: Location
 
     def __init__(self, location: Location) -> None:
@@ -48,7 +47,7 @@ class ZarrFaces(FaceSource):
         return {key: value for key, value in vars(self).items() if key[0] != "_"}
 
     def labels(self, rows: slice) -> Columns:
-        return labelled({name: self._root[name] for name in self.label_members}, rows, self.count)
+        return label_rows({name: self._root[name] for name in self.label_members}, rows, self.count)
 
     def read(self, rows: slice) -> Rows:
         if not any((self.location / marker).is_file() for marker in ZARR_MARKERS):

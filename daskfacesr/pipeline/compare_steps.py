@@ -19,11 +19,11 @@ from daskfacesr.imaging.degrade import SCALES, Degradation
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.io.faces import OK, Columns, FaceSource, Rows, Shape, require_readable
 from daskfacesr.io.pairing import AMBIGUOUS, MISSING, pair_names
+from daskfacesr.io.source import OK, Columns, Rows, Shape, Source, require_readable
 from daskfacesr.pipeline.face_pictures import exported_names
-from daskfacesr.pipeline.inputs import Named, place_of
-from daskfacesr.pipeline.intake import at_own_sizes
+from daskfacesr.pipeline.ingest import plan_own_sizes
+from daskfacesr.pipeline.inputs import InputData, input_root
 from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.output import Overwrite
 from daskfacesr.pipeline.readers import OwnSize
@@ -42,21 +42,21 @@ def truth_for(faces: Faces, scale: int) -> Faces:
 class Partners:
     """An image from elsewhere for each true face: its small face, or another tool's result."""
 
-    source: FaceSource
+    source: Source
     rows: Array
     """For each true face: its row in the source, or MISSING, or AMBIGUOUS."""
     version: str
     """Changes whenever an image or a pair does. Empty if only reading them can tell."""
 
     @classmethod
-    def open(cls, given: Named, stem: str, job: Job, *, is_small: bool = False) -> "Partners":
+    def open(cls, given: InputData, stem: str, job: Job, *, is_small: bool = False) -> "Partners":
         """Read the images into a side store named after `stem`, and pair them by name."""
         # The copy only follows the folder, so that naming another folder needs no --overwrite.
         copy = job.opener.output.parent / f"{stem}.zarr"
         opener = replace(job.opener, output=copy, overwrite=Overwrite.IF_DIFFERENT)
-        intake = partial(at_own_sizes, reader=OwnSize())
+        intake = partial(plan_own_sizes, reader=OwnSize())
         found = job.exits.enter_context(opener(given, "given", intake, prune=True))
-        source, faces, what = found.faces, job.faces.faces, str(place_of(given) or found)
+        source, faces, what = found.faces, job.faces.faces, str(input_root(given) or found)
         truth = faces.labels(slice(0, faces.count))
         everything, names = slice(0, source.count), truth["name"]
         offered = source.labels(everything)["name"].tolist()
@@ -104,7 +104,7 @@ class Partners:
         return Rows(truth.images, truth.columns | more)
 
 
-def join_versions(source: FaceSource, partners: Partners | None) -> Callable[[slice], str]:
+def join_versions(source: Source, partners: Partners | None) -> Callable[[slice], str]:
     """Return the function that versions some rows of `source` together with their partners."""
 
     def version(rows: slice) -> str:
@@ -114,7 +114,7 @@ def join_versions(source: FaceSource, partners: Partners | None) -> Callable[[sl
     return version
 
 
-def _require_scale(small: FaceSource, truth: FaceSource, scale: int, what: str) -> None:
+def _require_scale(small: Source, truth: Source, scale: int, what: str) -> None:
     offered, true = ([Size(*shape[:2]) for shape in faces.shapes()] for faces in (small, truth))
     fitting = [each for each in SCALES if {size.reduced(each) for size in true} & {*offered}]
     if true and scale not in fitting:

@@ -14,15 +14,15 @@ from daskfacesr.console import counted, log
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.imaging.boxes import HEAD, is_large
 from daskfacesr.imaging.types import Array, Faces
-from daskfacesr.io.faces import OK
 from daskfacesr.io.listing import Entries, Listing
 from daskfacesr.io.location import Location, PathLike
+from daskfacesr.io.source import OK
 from daskfacesr.io.tables import read_boxes
 from daskfacesr.limits import MOST_FACES_PER_PHOTO, WIDTH_OF_LARGE_FACE
 from daskfacesr.models.detector import Detector
 from daskfacesr.pipeline.file_rows import FileRow, FileRows, face_rows
 from daskfacesr.pipeline.files import FilePlan, Given
-from daskfacesr.pipeline.intake import Intake, matched
+from daskfacesr.pipeline.ingest import Intake, matched
 from daskfacesr.pipeline.output import Output
 from daskfacesr.pipeline.readers import CROP_COLUMNS, FILE_COLUMNS, Crops, Made, OwnSize
 from daskfacesr.pipeline.spec import IngestSpec

@@ -12,8 +12,8 @@ from daskfacesr.imaging.color import with_channels
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.types import Array
 from daskfacesr.io.encoders import ENCODINGS, encode
-from daskfacesr.io.faces import OK, Columns
 from daskfacesr.io.image_files import decode
+from daskfacesr.io.source import OK, Columns
 from daskfacesr.pipeline.write_files import Picture
 from daskfacesr.store.arrays import DamagedChunk
 from daskfacesr.store.export_folder import file_names

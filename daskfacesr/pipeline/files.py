@@ -18,10 +18,10 @@ from daskfacesr.console import log
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.imaging.batches import evenly
 from daskfacesr.imaging.types import Array
-from daskfacesr.io.faces import OK
 from daskfacesr.io.image_files import has_image_suffix
 from daskfacesr.io.listing import Entries, Entry, Listing, list_files
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import OK
 from daskfacesr.limits import DRIVER_BYTES_A_FILE
 from daskfacesr.pipeline.file_rows import FileRows
 from daskfacesr.pipeline.fill import Chunk, fill

@@ -11,8 +11,8 @@ from daskfacesr.cluster import Cluster, Crashed, Stopwatch, explain_crash
 from daskfacesr.console import counted, log, progress
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.types import strings
-from daskfacesr.io.faces import OK, Columns
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import OK, Columns
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.arrays import DamagedChunk
 from daskfacesr.store.chunk_writer import Batch, ChunkWriter

@@ -18,8 +18,8 @@ from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.pipeline.checks import check_bank
 from daskfacesr.pipeline.detect import Finder
-from daskfacesr.pipeline.inputs import Input, Named, Opener
-from daskfacesr.pipeline.intake import at_own_sizes
+from daskfacesr.pipeline.ingest import plan_own_sizes
+from daskfacesr.pipeline.inputs import Input, InputData, Opener
 from daskfacesr.pipeline.output import Output
 from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.spec import ModelSpec
@@ -33,11 +33,11 @@ _STAND_INS = 4
 
 
 def open_bank(
-    opener: Opener, given: Named, recipe: Recipe, finder: Finder | None = None
+    opener: Opener, given: InputData, recipe: Recipe, finder: Finder | None = None
 ) -> AbstractContextManager[Input]:
     """Open the faces that a recipe is to be fitted on, without reading them yet."""
     if recipe.method.any_size:
-        intake = partial(at_own_sizes, reader=OwnSize())
+        intake = partial(plan_own_sizes, reader=OwnSize())
         return opener(given, "bank", intake, finder=finder, learning_scale=recipe.scale)
     if finder:
         raise Refused(

@@ -13,27 +13,26 @@ from daskfacesr.caching import cached_property
 from daskfacesr.cluster.arrays import computed
 from daskfacesr.cluster.connection import Cluster
 from daskfacesr.errors import Refused
-from daskfacesr.evaluate.subjects import relabelled, require_match
+from daskfacesr.evaluate.subjects import relabel, require_match
 from daskfacesr.imaging.types import Size
-from daskfacesr.io.arrays import ArrayFaces
-from daskfacesr.io.faces import FaceSource, Shape
 from daskfacesr.io.listing import root_of
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import ArraySource, Shape, Source
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.pipeline.detect import Finder, count_photos, cut_out, find_faces
 from daskfacesr.pipeline.files import FilePlan, Given, listed
-from daskfacesr.pipeline.intake import Intake, at_one_size
+from daskfacesr.pipeline.ingest import Intake, plan_one_size
 from daskfacesr.pipeline.output import Output, Overwrite, claim
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.bank import Bank
 from daskfacesr.store.opening import find_store, open_faces
 
-Named = Given | ArrayFaces
+InputData = Given | ArraySource
 """What a caller gave as faces, once it is known to be there."""
 
 
-def named(given: Any) -> Named:
+def parse_input(given: Any) -> InputData:
     """From a path, a URL, a pattern, a list of paths, or an array."""
     if str(getattr(given, "store_path", "")).startswith("file://"):
         given = str(given.store_path)  # an open zarr array, which workers can read themselves
@@ -41,32 +40,32 @@ def named(given: Any) -> Named:
         root_of(location := Location.parse(given))
         return location
     if hasattr(given, "shape") or hasattr(given, "data_vars"):
-        return ArrayFaces(given, computed)
+        return ArraySource(given, computed)
     items = list(given) if hasattr(given, "__iter__") else [given]
     if all(isinstance(item, str | os.PathLike) for item in items):
         root_of(locations := [Location.parse(item) for item in items])
         return locations
     if len({getattr(item, "shape", None) for item in items}) == 1 and hasattr(items[0], "shape"):
-        return ArrayFaces(np.stack(items), computed)
+        return ArraySource(np.stack(items), computed)
     raise Refused(
         f"Cannot take faces from this {type(given).__name__}. Give a path, a list of paths, or a "
         "uint8 array (N, H, W) or (N, H, W, 3)."
     )
 
 
-def place_of(given: Named | None) -> Location | None:
-    return None if given is None or isinstance(given, ArrayFaces) else root_of(given)
+def input_root(given: InputData | None) -> Location | None:
+    return None if given is None or isinstance(given, ArraySource) else root_of(given)
 
 
-def require_apart(output: Location, *inputs: Named | None) -> None:
-    for location in filter(None, map(place_of, inputs)):
+def require_apart(output: Location, *inputs: InputData | None) -> None:
+    for location in filter(None, map(input_root, inputs)):
         if output.contains(location) or (location.contains(output) and find_store(location)):
             raise Refused(
                 f"The output {output} overlaps {location}, which this run reads. Choose another."
             )
 
 
-def is_files(given: Named | None) -> TypeGuard[Given]:
+def is_files(given: InputData | None) -> TypeGuard[Given]:
     return isinstance(given, list) or (isinstance(given, Location) and not find_store(given))
 
 
@@ -74,7 +73,7 @@ def is_files(given: Named | None) -> TypeGuard[Given]:
 class Input:
     """What a survey shows is known at once. Ingesting waits until `faces` is needed."""
 
-    origin: FaceSource | Intake
+    origin: Source | Intake
     prune: bool = False
     summary: Summary | None = None
     """Of ingesting, once that is done."""
@@ -101,8 +100,8 @@ class Input:
         return self.origin.sizes if isinstance(self.origin, Intake) else Counter()
 
     @cached_property
-    def faces(self) -> FaceSource:
-        if isinstance(self.origin, FaceSource):
+    def faces(self) -> Source:
+        if isinstance(self.origin, Source):
             return self.origin
         table, self.summary = self.origin.carry_out(self.prune)
         return table
@@ -116,7 +115,7 @@ class Input:
         if self.summary:
             self.summary.log_failures("bank face")
         require_match(bank.names.tolist(), pattern)
-        bank.subjects = relabelled(bank.names, bank.subjects, pattern)
+        bank.subjects = relabel(bank.names, bank.subjects, pattern)
         return bank
 
 
@@ -132,9 +131,9 @@ class Opener:
     @contextmanager
     def __call__(
         self,
-        given: Named,
+        given: InputData,
         role: str,
-        intake: Callable[[FilePlan], Intake] = at_one_size,
+        intake: Callable[[FilePlan], Intake] = plan_one_size,
         *,
         prune: bool = False,
         finder: Finder | None = None,
@@ -143,7 +142,7 @@ class Opener:
         # A bank is what its files are now: a row that is gone must not go on teaching.
         prune = prune or role == "bank"
         store = find_store(given) if isinstance(given, Location) else None
-        if isinstance(given, ArrayFaces) or store:
+        if isinstance(given, ArraySource) or store:
             if finder:
                 raise Refused("--detect looks at image files. Give a folder or archive of photos.")
             yield Input(open_faces(store) if store else given)  # type: ignore[arg-type]

@@ -24,8 +24,8 @@ from daskfacesr.pipeline.fitting import (
     open_bank,
     require_same_recipe,
 )
-from daskfacesr.pipeline.inputs import Input, Named, Opener, place_of
-from daskfacesr.pipeline.intake import at_near_sizes, at_one_size, at_own_sizes
+from daskfacesr.pipeline.ingest import plan_near_sizes, plan_one_size, plan_own_sizes
+from daskfacesr.pipeline.inputs import Input, InputData, Opener, input_root
 from daskfacesr.pipeline.leave_one_out import checksum_folds, leave_each_out
 from daskfacesr.pipeline.mirror import Mirror
 from daskfacesr.pipeline.output import Output, claim
@@ -48,14 +48,14 @@ class Job:
     Copies made with `dataclasses.replace` share their input and bank, which are read only once.
     """
 
-    input: Named
+    input: InputData
     output: Output
     model: Model | Recipe
     """A recipe is fitted on `bank`, or with `leave_one_out` on the input less each fold."""
     opener: Opener
     exits: ExitStack
     """Holds the side stores until the caller closes it."""
-    bank: Named | None = None
+    bank: InputData | None = None
     leave_one_out: bool = False
     folds: int | None = None
     degradation: Degradation | None = None
@@ -98,7 +98,7 @@ class Job:
             model, spec = self._unfitted, self._folds_spec
         else:
             model = fit_or_reuse(self._bank, model, self.saved_model)
-            spec, place = self._make_spec(model), place_of(self.bank)
+            spec, place = self._make_spec(model), input_root(self.bank)
             attributes["bank_source"] = place and place.url
         if small:
             attributes["small"] = small.location.url
@@ -202,11 +202,11 @@ class Job:
         if "input" not in self.shared:
             scale, is_scored = model.recipe.scale, self.degradation is not None
             if model.large_size or self.leave_one_out:
-                intake = at_one_size if is_scored else at_near_sizes
+                intake = plan_one_size if is_scored else plan_near_sizes
             else:
                 most = LARGEST_ENLARGED_PIXELS // (1 if is_scored else scale**2)
                 intake = partial(
-                    at_own_sizes, reader=OwnSize(keeps_alpha=not is_scored, most_pixels=most)
+                    plan_own_sizes, reader=OwnSize(keeps_alpha=not is_scored, most_pixels=most)
                 )
             options: dict[str, Any] = {"prune": self.prune, "finder": self.finder}
             options["learning_scale"] = scale if is_scored else None

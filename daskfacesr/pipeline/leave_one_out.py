@@ -17,7 +17,7 @@ from daskfacesr.cluster import Cluster, Crashed, Stopwatch, explain_crash
 from daskfacesr.console import progress
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.types import Array, Faces
-from daskfacesr.io.faces import FaceSource
+from daskfacesr.io.source import Source
 from daskfacesr.methods.pairs import Pairs
 from daskfacesr.models.model import Model, Restored, fold_models
 from daskfacesr.models.recipe import Recipe
@@ -37,7 +37,7 @@ def leave_each_out(
     bank: Bank,
     folds: Array,
     cluster: Cluster,
-    small: FaceSource | None = None,
+    small: Source | None = None,
 ) -> Summary:
     """Fit the folds that the result needs, and fill it with their restored faces.
 
@@ -82,7 +82,7 @@ class FitFolds:
     bank: Faces
     bank_rows: Array
     folds: Array
-    probes: FaceSource
+    probes: Source
     are_small: bool
     kept: HeldOutFolds
 

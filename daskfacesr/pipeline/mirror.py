@@ -11,7 +11,7 @@ from daskfacesr.cluster.connection import Cluster
 from daskfacesr.imaging.batches import evenly
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.types import Array, Size
-from daskfacesr.io.faces import OK, FaceSource, Shape
+from daskfacesr.io.source import OK, Shape, Source
 from daskfacesr.pipeline.fill import Chunk, Filler, Tasks, fill, is_settled, stale_tasks
 from daskfacesr.pipeline.output import Output, Overwrite, choose_chunk_size, shape_holding
 from daskfacesr.pipeline.restore import Restore, Share
@@ -31,7 +31,7 @@ class Mirror:
     def __init__(
         self,
         output: Output,
-        source: FaceSource,
+        source: Source,
         step: Restore,
         spec: RunSpec,
         cluster: Cluster,
@@ -118,9 +118,7 @@ class Mirror:
         return tasks
 
 
-def _result_shape(
-    source: FaceSource, step: Restore, earlier: Store | None
-) -> tuple[Shape | None, int]:
+def _result_shape(source: Source, step: Restore, earlier: Store | None) -> tuple[Shape | None, int]:
     """The shape of its images, and about how many bytes each has."""
     if step.frame:
         return (*step.frame, 3), 3 * step.frame.pixels
@@ -140,7 +138,7 @@ def _result_shape(
     return shape_holding(shapes + ([earlier.shape] if earlier and earlier.count else [])), mean
 
 
-def _is_another_input(earlier: Store, source: FaceSource) -> bool:
+def _is_another_input(earlier: Store, source: Source) -> bool:
     """An input may move. Mostly other faces in another place are a mistaken output."""
     is_in_place = source.location and earlier.attributes["input"] == source.location.url
     # An array may be edited where it is. One of our stores that was made anew is another.
@@ -160,7 +158,7 @@ def _is_another_input(earlier: Store, source: FaceSource) -> bool:
     return bool(same.mean() < 0.5)
 
 
-def _aligned(earlier: Store, source: FaceSource, prune: bool) -> tuple[Array | None, int]:
+def _aligned(earlier: Store, source: Source, prune: bool) -> tuple[Array | None, int]:
     """The earlier row for each place, or None if none moves; and how many vanished rows stay."""
     if not source.is_named and source.count >= earlier.count:
         return None, 0

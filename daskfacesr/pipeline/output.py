@@ -9,8 +9,8 @@ from daskfacesr.cluster import Cluster
 from daskfacesr.console import gibibytes
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array
-from daskfacesr.io.faces import Shape
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import Shape
 from daskfacesr.limits import LARGEST_CHUNK_BYTES
 from daskfacesr.pipeline.rebuild import rebuilt
 from daskfacesr.pipeline.spec import Spec

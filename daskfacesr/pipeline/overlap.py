@@ -8,13 +8,13 @@ from daskfacesr.cluster import Cluster
 from daskfacesr.console import counted, log
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.copies import copied, signatures
-from daskfacesr.evaluate.subjects import relabelled
+from daskfacesr.evaluate.subjects import relabel
 from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.color import luminance, split_alpha
 from daskfacesr.imaging.fingerprint import fingerprints, person_prints
 from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.imaging.types import Array
-from daskfacesr.io.faces import FaceSource, Part, by_shape
+from daskfacesr.io.source import Part, Source, group_by_shape
 from daskfacesr.methods.method import Arrays
 from daskfacesr.pipeline.fill import is_settled
 from daskfacesr.store.store import Store
@@ -30,7 +30,7 @@ class Overlap:
     def compare(self, index: int, part: Part) -> Array:
         """Refuses a shared face, and returns the shared people."""
         found = part.content[np.flatnonzero(part.content.ok)]
-        for positions, faces in by_shape(found.images):
+        for positions, faces in group_by_shape(found.images):
             if min(faces.shape[1:3]) < self.scale:
                 continue
             grey = luminance(crop_to_scale(split_alpha(faces)[0], self.scale))
@@ -45,12 +45,12 @@ class Overlap:
                     "itself with --leave-one-out."
                 )
         names = found.columns["name"]
-        subjects = relabelled(names, found.columns["subject"], self.pattern)
+        subjects = relabel(names, found.columns["subject"], self.pattern)
         return np.intersect1d(person_prints(names, subjects), self.bank["bank_people"])
 
 
 def require_unseen(
-    overlap: Overlap, source: FaceSource, earlier: Store | None, cluster: Cluster
+    overlap: Overlap, source: Source, earlier: Store | None, cluster: Cluster
 ) -> None:
     """Rows that `earlier` has restored as they are now were checked then."""
     blocks = list(spans(source.count, source.block))

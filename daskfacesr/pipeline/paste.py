@@ -16,10 +16,10 @@ from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.types import Size, strings
 from daskfacesr.io.encoders import encode_bands, require_encodable
 from daskfacesr.io.entries import stamp_of
-from daskfacesr.io.faces import OK, Columns
 from daskfacesr.io.image_files import decode, upright_exif
 from daskfacesr.io.listing import Entry, FileSource, Listing
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import OK, Columns
 from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
 from daskfacesr.pipeline.readers import BOX_COLUMNS
 from daskfacesr.pipeline.spec import RunSpec

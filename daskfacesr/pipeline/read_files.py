@@ -12,8 +12,8 @@ from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.errors import BadImage, OutOfReach
 from daskfacesr.evaluate.subjects import subjects_of
 from daskfacesr.imaging.types import Array, Faces, strings
-from daskfacesr.io.faces import OK, Columns
 from daskfacesr.io.listing import FileSource
+from daskfacesr.io.source import OK, Columns
 from daskfacesr.pipeline.file_rows import FileRow, FileRows
 from daskfacesr.store.chunk_writer import Batch
 from daskfacesr.store.store import NO_IMAGE

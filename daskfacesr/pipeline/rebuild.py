@@ -10,7 +10,7 @@ from daskfacesr.cluster.connection import Cluster
 from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.types import Array
-from daskfacesr.io.faces import OK, Columns
+from daskfacesr.io.source import OK, Columns
 from daskfacesr.pipeline.fill import Chunk, Filler
 from daskfacesr.store.chunk_writer import Batch
 from daskfacesr.store.schema import Schema

@@ -10,14 +10,22 @@ import numpy as np
 from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.evaluate.metrics import consistency
 from daskfacesr.evaluate.scores import Scoring
-from daskfacesr.evaluate.subjects import relabelled
+from daskfacesr.evaluate.subjects import relabel
 from daskfacesr.imaging.boxes import Window, framed, is_large
 from daskfacesr.imaging.color import as_rgb, luminance, over_white, split_alpha
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.resample import cover, crop_to_scale
 from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.io.faces import Columns, Images, Part, Rows, Shape, by_shape, require_readable
+from daskfacesr.io.source import (
+    Columns,
+    Images,
+    Part,
+    Rows,
+    Shape,
+    group_by_shape,
+    require_readable,
+)
 from daskfacesr.models.model import Model, Restored
 from daskfacesr.pipeline.fill import KILLED
 from daskfacesr.pipeline.readers import BOX_COLUMNS, CROP_COLUMNS
@@ -104,7 +112,7 @@ class Restore:
     def _labelled(self, given: Columns) -> Columns:
         columns = {name: given[name] for name in ("name", "status", *(self.carried or ()))}
         files = given.get("photo", given["name"])
-        return columns | {"subject": relabelled(files, given["subject"], self.subjects)}
+        return columns | {"subject": relabel(files, given["subject"], self.subjects)}
 
     def _batches(self, images: Images, rows: Array) -> list[Array]:
         if isinstance(images, np.ndarray):
@@ -127,7 +135,7 @@ class Restore:
                 images[position] = found.images[position]
 
         usable = np.flatnonzero(wanted)
-        for group, faces in by_shape(found.images if wanted.all() else found[usable].images):
+        for group, faces in group_by_shape(found.images if wanted.all() else found[usable].images):
             positions = usable[group]
             if not self.output_size(size := Size.of(faces)):
                 columns["status"][positions] = self._refusal(size)

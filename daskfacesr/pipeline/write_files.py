@@ -11,8 +11,8 @@ from daskfacesr.cluster.outcomes import Fatal, killed_workers
 from daskfacesr.cluster.stopwatch import Stopwatch
 from daskfacesr.console import counted, log
 from daskfacesr.errors import BadImage, Refused
-from daskfacesr.io.faces import Columns
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import Columns
 from daskfacesr.pipeline.fill import followed, unit_of
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.export_folder import METRICS, ExportFolder

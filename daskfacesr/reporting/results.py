@@ -11,8 +11,8 @@ from daskfacesr.caching import cached_property
 from daskfacesr.errors import Problem
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.types import Array, Faces
-from daskfacesr.io.faces import OK, Images
 from daskfacesr.io.location import Location, PathLike
+from daskfacesr.io.source import OK, Images
 from daskfacesr.methods.catalog import METHODS
 from daskfacesr.models.ready import READY
 from daskfacesr.pipeline.compare_steps import truth_for

@@ -18,8 +18,8 @@ from numcodecs import VLenUTF8, Zstd
 
 from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.types import Array, Faces
-from daskfacesr.io.faces import Columns, Images
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import Columns, Images
 from daskfacesr.store.schema import SHAPE_COLUMNS, TEXT, Schema, numpy_type
 
 _WORTH_EVICTING = 4 << 20

@@ -11,7 +11,7 @@ from daskfacesr.imaging.color import luminance, with_channels
 from daskfacesr.imaging.fingerprint import person_prints
 from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.io.faces import OK, FaceSource, by_shape, require_readable
+from daskfacesr.io.source import OK, Source, group_by_shape, require_readable
 from daskfacesr.methods.method import Arrays
 from daskfacesr.store.store import Store
 
@@ -19,7 +19,7 @@ from daskfacesr.store.store import Store
 class Bank:
     """Reads its source once to identify it, and again for whichever rows a method asks for."""
 
-    def __init__(self, source: FaceSource, scale: int, *, color: bool = False) -> None:
+    def __init__(self, source: Source, scale: int, *, color: bool = False) -> None:
         self.source, self.scale, self.color = source, scale, color
         labels = source.labels(slice(0, source.count))
         require_readable(source, labels["status"])
@@ -33,7 +33,7 @@ class Bank:
         digest, signed = hashlib.sha256(), []
         for part in spans(len(self.rows), source.block):
             positions, parts = [], []
-            for where, batch in by_shape(source.take(self.rows[part]).images):
+            for where, batch in group_by_shape(source.take(self.rows[part]).images):
                 faces = self._prepared(batch)
                 digest.update(np.ascontiguousarray(faces).data)
                 positions.append(where)

@@ -9,8 +9,8 @@ import numpy as np
 from daskfacesr.caching import cached_property
 from daskfacesr.imaging.color import with_channels
 from daskfacesr.imaging.types import Array
-from daskfacesr.io.faces import Columns, Images
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import Columns, Images
 from daskfacesr.store.arrays import PixelWriter, encode_column
 from daskfacesr.store.groups import BOOKKEEPING
 from daskfacesr.store.receipts import Receipt

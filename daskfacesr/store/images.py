@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from daskfacesr.imaging.types import Array, Faces
-from daskfacesr.io.faces import FaceSource, require_readable
-from daskfacesr.io.faces import Images as Batch
+from daskfacesr.io.source import Images as Batch
+from daskfacesr.io.source import Source, require_readable
 
 
 class LazyImages(Sequence[Faces]):
     """`images[3]` is one image. A slice or a list of rows gives an array, or a list if the
     store's faces have many sizes. Every read is checked against the store's checksums."""
 
-    def __init__(self, source: FaceSource, rows: Array | None = None) -> None:
+    def __init__(self, source: Source, rows: Array | None = None) -> None:
         self._source = source
         self._rows = np.arange(source.count) if rows is None else rows
         self._last: tuple[int, Batch] = (-1, [])

@@ -6,7 +6,7 @@ import io
 import numpy as np
 
 from daskfacesr.imaging.types import Array
-from daskfacesr.io.faces import Columns
+from daskfacesr.io.source import Columns
 from daskfacesr.store.store import Store
 
 _PLACES = ("photo", "x", "y", "width", "height", "confidence", "kept")

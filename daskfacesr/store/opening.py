@@ -4,8 +4,8 @@ import zipfile
 from contextlib import suppress
 
 from daskfacesr.errors import Refused
-from daskfacesr.io.faces import FaceSource
 from daskfacesr.io.location import ZARR_MARKERS, Location
+from daskfacesr.io.source import Source
 from daskfacesr.store import groups
 from daskfacesr.store.store import Store
 
@@ -28,7 +28,7 @@ def find_store(location: Location) -> Location | None:
     return None
 
 
-def open_faces(store: Location) -> FaceSource:
+def open_faces(store: Location) -> Source:
     if groups.read_attributes(store):
         return Store.open_finished(store, "faces", "result")
     from daskfacesr.io.zarr_arrays import ZarrFaces

@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
-from daskfacesr.io.faces import OK, Columns
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import OK, Columns
 
 LISTED_FAILURES = 5
 

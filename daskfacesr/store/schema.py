@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from daskfacesr.io.faces import Columns, Shape
+from daskfacesr.io.source import Columns, Shape
 
 PENDING = "pending"
 TEXT, SCORE = "string", "float32"

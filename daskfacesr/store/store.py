@@ -12,8 +12,8 @@ import numpy as np
 from daskfacesr.caching import cached_property
 from daskfacesr.errors import Refused, RunFailed
 from daskfacesr.imaging.types import Array, strings
-from daskfacesr.io.faces import OK, UNREADABLE, Columns, FaceSource, Rows, Shape, labelled
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import OK, UNREADABLE, Columns, Rows, Shape, Source, label_rows
 from daskfacesr.store import groups
 from daskfacesr.store.arrays import (
     DamagedChunk,
@@ -30,7 +30,7 @@ from daskfacesr.store.staging import Staging
 NO_IMAGE = np.empty((0, 0), np.uint8)
 
 
-class Store(FaceSource):
+class Store(Source):
     location: Location
     is_named = True
 
@@ -232,7 +232,7 @@ class Store(FaceSource):
                 return self.chunk(receipt) if pixels else Rows([], self.chunk_columns(receipt))
         rows = self.rows(index)
         count = rows.stop - rows.start
-        columns = self.schema.blank(count) | labelled({}, rows, self.count)
+        columns = self.schema.blank(count) | label_rows({}, rows, self.count)
         with suppress(DamagedChunk):
             if receipt:
                 columns |= self.chunk_columns(receipt, ("name", "subject"))

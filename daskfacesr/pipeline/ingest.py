@@ -14,9 +14,9 @@ from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import announce_people, subjects_of
 from daskfacesr.imaging.align import POINT_NAMES, template
 from daskfacesr.imaging.types import Array, Size
-from daskfacesr.io.faces import Shape
 from daskfacesr.io.listing import Entries
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import Shape
 from daskfacesr.io.tables import match_rows
 from daskfacesr.pipeline.checks import require_face_size
 from daskfacesr.pipeline.file_rows import FileRows, face_rows
@@ -79,13 +79,13 @@ class Intake:
         return table, summary
 
 
-def at_one_size(plan: FilePlan, size: Size | None = None) -> Intake:
+def plan_one_size(plan: FilePlan, size: Size | None = None) -> Intake:
     """Resized or aligned to `size`, or else at the size that nearly all of them have."""
     found, earlier = plan.look(sizes=size is None, color=True), plan.output.table
     source = plan.listing.source
     if earlier and not earlier.shape:
         plan.output.conflict("holds faces of many sizes")
-        return at_one_size(FilePlan(plan.listing, plan.output, plan.spec, plan.cluster), size)
+        return plan_one_size(FilePlan(plan.listing, plan.output, plan.spec, plan.cluster), size)
     before: Shape = earlier.shape or () if earlier else ()
     face = Size(*before[:2]) if before else size or found.common_size(source)
     require_face_size(face, f"The images in {source.location}")
@@ -105,18 +105,18 @@ def at_one_size(plan: FilePlan, size: Size | None = None) -> Intake:
     )
 
 
-def at_near_sizes(plan: FilePlan, surveyed: int = _SURVEYED) -> Intake:
+def plan_near_sizes(plan: FilePlan, surveyed: int = _SURVEYED) -> Intake:
     """Each at its own size: one array if they are equal, as a sample of them suggests."""
     found, earlier = plan.look(sizes=True, color=True, most=surveyed), plan.output.table
     shapes: list[Shape | None] = [(*size, 3) if found.has_color else size for size in found.sizes]
     shape = shape_holding(shapes + ([earlier.shape] if earlier else []))
     reader = OneSize(shape=tuple(shape), resizes=False) if shape else OwnSize(most_pixels=1 << 20)
     sizes = Counter() if plan.held else found.sizes
-    again = partial(at_near_sizes, surveyed=EVERY_FILE) if shape and found.is_sample else None
+    again = partial(plan_near_sizes, surveyed=EVERY_FILE) if shape and found.is_sample else None
     return Intake(plan, reader, Schema(shape and tuple(shape), FILE_COLUMNS), sizes, again=again)
 
 
-def at_own_sizes(plan: FilePlan, reader: OwnSize) -> Intake:
+def plan_own_sizes(plan: FilePlan, reader: OwnSize) -> Intake:
     """Each at its own size, whatever that is, which needs no survey."""
     plan.look()
     return Intake(plan, reader, Schema(None, FILE_COLUMNS))

@@ -1,7 +1,7 @@
 """Rows of faces, wherever they are kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -59,7 +59,7 @@ class Rows:
         return cls(images, {n: np.concatenate([part.columns[n] for part in parts]) for n in names})
 
 
-def by_shape(images: Images) -> Iterator[tuple[Array, Faces]]:
+def group_by_shape(images: Images) -> Iterator[tuple[Array, Faces]]:
     """The positions of the images of each shape, with those images as one batch."""
     if isinstance(images, np.ndarray):
         yield np.arange(len(images)), images
@@ -71,7 +71,7 @@ def by_shape(images: Images) -> Iterator[tuple[Array, Faces]]:
         yield np.array(group), np.stack([images[position] for position in group])
 
 
-class FaceSource(ABC):
+class Source(ABC):
     location: Location | None = None
     """None for an array in memory."""
     count: int
@@ -130,7 +130,7 @@ class FaceSource(ABC):
 class Part:
     """Some rows of a source, as a task carries them. They are read once, when first needed."""
 
-    source: FaceSource = field(repr=False)
+    source: Source = field(repr=False)
     rows: slice
 
     @cached_property
@@ -138,7 +138,7 @@ class Part:
         return self.source.read(self.rows)
 
 
-def require_readable(source: FaceSource, status: Array) -> None:
+def require_readable(source: Source, status: Array) -> None:
     if (lost := np.strings.startswith(status, UNREADABLE)).any():
         raise Refused(
             f"{source}: {status[lost][0]}.\nRestore it from a copy; for a daskfacesr "
@@ -159,7 +159,7 @@ def face_shape(array: Any, what: object) -> Shape:
     return tuple(array.shape[1 : 4 if array.shape[3:] == (3,) else 3])
 
 
-def labelled(given: Mapping[str, Any], rows: slice, count: int) -> Columns:
+def label_rows(given: Mapping[str, Any], rows: slice, count: int) -> Columns:
     """Without labels, a row is named by its number, is its own person, and is ok."""
     columns = {name: strings(values[rows]) for name, values in given.items()}
     if "name" not in columns:
@@ -167,3 +167,50 @@ def labelled(given: Mapping[str, Any], rows: slice, count: int) -> Columns:
         columns["name"] = np.strings.zfill(numbers, max(6, len(str(count - 1))))
     names = columns["name"]
     return {"subject": names, "status": np.full(len(names), OK, names.dtype)} | columns
+
+
+LABELS = ("name", "subject", "status")
+
+
+class ArraySource(Source):
+    """`computed` turns a slice of the array into NumPy, on the driver or in a task."""
+
+    def __init__(self, array: Any, computed: Callable[[Any], Array]) -> None:
+        self.given: dict[str, Array] = {}
+        if hasattr(array, "dims"):
+            holder, array = array, array["images"] if hasattr(array, "data_vars") else array
+            known = holder.variables if hasattr(holder, "data_vars") else holder.coords
+            self.given = {
+                name: np.asarray(known[name])
+                for name in LABELS
+                if name in known and known[name].dims == array.dims[:1]
+            }
+            array = array.data
+        self.array, self.computed = array, computed
+        self.shape, self.count = face_shape(array, "The array"), array.shape[0]
+        self.chunk_size = getattr(array, "chunksize", (1,))[0]
+        self.is_named = "name" in self.given
+
+    def labels(self, rows: slice) -> Columns:
+        return label_rows(self.given, rows, self.count)
+
+    def read(self, rows: slice) -> Rows:
+        return self.part(rows).content
+
+    def part(self, rows: slice) -> Part:
+        """It carries its own slice, not the whole array."""
+        return Part(_Slice(self.array[rows], self.labels(rows), self.computed), rows)
+
+
+@dataclass
+class _Slice(Source):
+    array: Any
+    columns: Columns
+    computed: Callable[[Any], Array]
+
+    def labels(self, rows: slice) -> Columns:
+        return self.columns
+
+    def read(self, rows: slice) -> Rows:
+        images = self.computed(self.array)
+        return Rows(images[..., 0] if images.shape[3:] == (1,) else images, self.columns)
