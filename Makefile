@@ -18,4 +18,6 @@ test: .venv/installed-test
 .venv/installed-%: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[$*]'
+	@# Only its weights are read, so its torchvision is not needed.
+	test $* != test || $(BIN)/pip install --quiet --no-deps lpips==0.1.4
 	touch $@
