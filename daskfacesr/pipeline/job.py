@@ -146,9 +146,9 @@ class Job:
         unfitted = make_unfitted_model(self._bank_files, recipe)
         self._open_input(unfitted)
         self._read_bank(self._bank_files, recipe)
-        spec = self._make_spec(recipe, bank=self._bank.digest)
+        spec = self._make_spec(recipe, bank=self._bank.checksum)
         self.output.require(spec, set(RunSpec.FOUND_LATER) - {"bank"})
-        self._require_unseen(recipe, self._bank.digest, self._bank.identity())
+        self._require_unseen(recipe, self._bank.checksum, self._bank.fingerprints())
         return unfitted
 
     def _plan_folds(self, recipe: Recipe) -> Model:
