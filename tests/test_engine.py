@@ -9,7 +9,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from daskfacesr.errors import Refused
+from daskfacesr.errors import Refused, RunFailed
+from daskfacesr.methods.network import engine
 from daskfacesr.methods.network.engine import session
 
 ROOT = Path(__file__).parent.parent
@@ -59,6 +60,37 @@ def test_a_graph_cannot_take_weights_from_a_file(tmp_path, monkeypatch):
         outside.ClearField("raw_data")
         with pytest.raises(Refused, match="holds all its weights"):
             session(adder(outside))
+
+
+def test_a_file_named_deep_inside_a_graph_is_refused_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "private").write_bytes(bytes(16))
+    outside = numpy_helper.from_array(np.ones(4, np.float32))
+    onnx.external_data_helper.set_external_data(outside, "private")
+    outside.ClearField("raw_data")
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, [4])
+    branch = helper.make_graph(
+        [helper.make_node("Constant", [], ["y"], value=outside)], "", [], [y]
+    )
+    for node in (
+        helper.make_node("If", ["x"], ["z"], then_branch=branch, else_branch=branch),
+        helper.make_node("EPContext", ["x"], ["z"], domain="com.microsoft", embed_mode=0),
+    ):
+        model = onnx.load_from_string(adder(numpy_helper.from_array(np.ones(4, np.float32), "w")))
+        model.graph.node.append(node)
+        with pytest.raises(Refused, match="names other files"):
+            session(model.SerializeToString())
+
+
+def test_a_device_that_is_missing_is_never_replaced_by_the_cpu(monkeypatch):
+    graph = adder(numpy_helper.from_array(np.ones(4, np.float32), "w"))
+    with pytest.raises(RunFailed, match="cannot use the device rknpu"):
+        session(graph, device="rknpu")
+    # A build that lists a provider, but cannot start it, goes on with the CPU by itself.
+    listed = ["RknpuExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(engine.onnxruntime, "get_available_providers", lambda: listed)
+    with pytest.warns(UserWarning, match="Rknpu"), pytest.raises(RunFailed, match="device rknpu"):
+        session(graph, device="rknpu")
 
 
 def test_bytes_that_are_no_graph_are_refused(capfd):

@@ -14,11 +14,12 @@ import xarray as xr
 
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.metrics import psnr
-from daskfacesr.imaging import degrade
+from daskfacesr.imaging import degrade, resample
+from daskfacesr.imaging.boxes import turn_boxes, turn_points
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods import method, pairs
-from daskfacesr.methods.method import Method, parameter
+from daskfacesr.methods.method import Hints, Method, parameter
 from daskfacesr.methods.pairs import Pairs
 from daskfacesr.methods.residue import Residue
 from daskfacesr.models import model as models
@@ -107,7 +108,73 @@ def test_a_colour_method_restores_rgb_and_leaves_grey_grey(warm, small):
     images, columns = warm.restore(np.concatenate([colored, grey]))
     assert (images[0, ::4, ::4] == colored[0] + [9, 0, 0]).all()
     assert (images[1] == warm(grey[..., 0])[0, ..., None]).all()
-    assert columns == {}
+    plain = warm.plain(np.concatenate([colored, grey])).astype(float)
+    assert np.allclose(columns["change"], np.sqrt(((images - plain) ** 2).mean(axis=(1, 2, 3))))
+
+
+@pytest.mark.parametrize("band_pixels", [1 << 21, 500])
+def test_strength_blends_any_model_with_plain_enlargement(
+    model, warm, small, band_pixels, monkeypatch
+):
+    monkeypatch.setattr(resample, "_BAND_PIXELS", band_pixels)
+    faces = tinted(small[:3]) // 2
+    for fitted in model, warm:
+        full, plain = fitted(faces), fitted.plain(faces)
+        assert farthest(fitted.with_options(strength=0)(faces), plain) <= 1
+        assert farthest(fitted.with_options(strength=0.25)(faces), 0.25 * full + 0.75 * plain) <= 1
+    changes = [warm.with_options(strength=s).restore(faces).columns["change"] for s in (1, 0.5)]
+    assert np.allclose(changes[0], 2 * changes[1])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"strength": 1.5}, "from 0 to 1"),
+        ({"strength": float("nan")}, "from 0 to 1"),
+        ({"strength": "half"}, "from 0 to 1"),
+        ({"device": "cuda"}, "residue runs only on the CPU"),
+    ],
+)
+def test_a_strength_or_device_that_cannot_be_had_is_refused(model, options, message):
+    with pytest.raises(Refused, match=message):
+        model.with_options(**options)
+
+
+def test_the_edge_of_transparency_goes_through_the_model_and_the_rest_stays_exact(warm, small):
+    alpha = np.zeros((1, 14, 11, 1), np.uint8)
+    alpha[:, 3:12, 3:9] = 240
+    restored = warm(np.concatenate([tinted(small[:1]) // 2, alpha], axis=-1))[..., 3]
+    blocks = alpha[..., 0].repeat(4, axis=1).repeat(4, axis=2)
+    assert farthest(restored, blocks) <= 3  # the model's tint
+    assert not restored[:, :8].any()
+    assert (restored[blocks > 0] == 240).all()
+
+
+def test_a_method_sees_each_face_upright_with_its_hints(small):
+    seen = []
+
+    class Watching(Warm):
+        def bind_on(self, arrays, device):
+            restore = super().bind_on(arrays, device)
+            return lambda faces, hints: seen.append((faces, *hints)) or restore(faces, hints)
+
+    model = Model(Recipe(Watching(), Degradation("box", 4)), None, Warm().fit(None))
+    face, box = tinted(small[:1]) // 2, np.array([[1.0, 2, 8, 11]])
+    points = np.array([[[3.0, 5], [7, 5], [5, 7], [4, 10], [6, 10]]])
+    for turns in range(4):
+        hints = Hints(
+            turn_boxes(box, Size(14, 11), turns), turn_points(points, Size(14, 11), turns)
+        )
+        restored = model.restore(np.rot90(face, turns, (1, 2)), hints).images
+        for given, upright in zip(seen[-1], (face, box, points), strict=True):
+            assert np.array_equal(given, upright)
+        assert np.array_equal(restored, np.rot90(model(face), turns, (1, 2)))
+
+
+def test_scale_1_is_refused_for_a_method_that_only_enlarges():
+    assert Recipe.of(Warm(), scale=1).scale == 1
+    with pytest.raises(Refused, match="residue can only enlarge"):
+        Recipe.of(scale=1)
 
 
 def test_a_model_of_any_size_takes_a_list(warm, small):

@@ -21,6 +21,13 @@ Box = Sequence[float] | Array
 
 HEAD = 1.6
 """The side of the square that holds the whole head, over the longer side of its box."""
+LANDMARK_COLUMNS = {
+    f"{point}_{axis}": "float32"
+    for point in ("left_eye", "right_eye", "nose", "mouth_left", "mouth_right")
+    for axis in "xy"
+}
+"""Left and right are as seen when the face is upright."""
+AUTO_SCALES, _MOST_AUTO_PIXELS = (4, 2, 1), 16_000_000
 _LEAST_MARGIN = 8
 _SAME_FACE_OVERLAP, _SAME_FACE_COVER = 0.35, 0.75
 
@@ -62,6 +69,30 @@ def window(box: Box, photo: Size) -> Window:
 def is_large(box: Box, scale: int) -> bool:
     """Whether a face needs no restoring, and so can be reduced by `scale` to learn from."""
     return bool(box[2] >= max(WIDTH_OF_LARGE_FACE, SMALLEST_FOUND_FACE * scale))
+
+
+def auto_scale(size: Size) -> int:
+    """Return the largest of 4, 2 and 1 that keeps a picture within 16 megapixels, or else 1."""
+    return next((s for s in AUTO_SCALES if size.enlarged(s).pixels <= _MOST_AUTO_PIXELS), 1)
+
+
+def turn_points(points: Array, size: Size, turns: int) -> Array:
+    """Return where points, (..., 2), of an image of `size` lie in `np.rot90(image, turns)`."""
+    for width in (size.width, size.height, size.width)[: turns % 4]:
+        points = np.stack([points[..., 1], width - points[..., 0]], axis=-1)
+    return points
+
+
+def turn_boxes(boxes: Array, size: Size, turns: int) -> Array:
+    """Return where boxes, (N, 4), of an image of `size` lie in `np.rot90(image, turns)`."""
+    ends = turn_points(np.stack([boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]), size, turns)
+    return np.hstack([ends.min(axis=0), np.ptp(ends, axis=0)])
+
+
+def count_turns(landmarks: Array) -> Array:
+    """Return the turns of `np.rot90` that bring each face upright, or 0 if that is unknown."""
+    right, down = np.nan_to_num(landmarks[:, 3:].sum(axis=1) - landmarks[:, :2].sum(axis=1)).T
+    return np.rint(np.arctan2(-right, down) / (np.pi / 2)).astype(int) % 4
 
 
 def framed(image: Faces, window: Window, box: Box, size: Size) -> Faces:

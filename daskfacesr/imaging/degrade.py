@@ -13,6 +13,8 @@ from daskfacesr.imaging.taps import Taps, bicubic_taps
 from daskfacesr.imaging.types import Array, Faces, Size
 
 SCALES = (2, 3, 4, 8)
+ANY_SIZE_SCALES = (1, *SCALES)
+"""A model that takes any size can also restore an image without enlarging it."""
 DEGRADATIONS = ("mixed", "box", "gaussian", "subsample", "bicubic", "fei")
 _MIXED_PIXELS = 32 << 20
 
@@ -26,7 +28,7 @@ class Degradation:
     name : str
         `mixed`, `box`, `gaussian`, `subsample`, `bicubic` or `fei`: see docs/methods.md.
     scale : int
-        2, 3, 4 or 8. H and W are multiples of it, and the result is (N, H / scale, W / scale).
+        1, 2, 3, 4 or 8. H and W are multiples of it, and the result is (N, H / scale, W / scale).
     seed : int
         With a face's pixels, fixes what `mixed` draws for that face.
 
@@ -41,7 +43,7 @@ class Degradation:
     scale: int
     seed: int = 0
     narrow: bool = field(default=False, kw_only=True)
-    """`mixed` without sharpening and defocus, as stores of its first revision drew it."""
+    """Whether `mixed` leaves out sharpening and defocus, as it did in its first revision."""
 
     def __post_init__(self) -> None:
         for name in "scale", "seed":
@@ -49,14 +51,15 @@ class Degradation:
                 object.__setattr__(self, name, int(value))
         if self.name not in DEGRADATIONS:
             raise Refused(f"Unknown degradation {self.name!r}. Choose {', '.join(DEGRADATIONS)}.")
-        if not isinstance(self.scale, int) or self.scale not in SCALES:
-            raise Refused(f"The scale is {self.scale!r}. Choose {', '.join(map(str, SCALES))}.")
+        if not isinstance(self.scale, int) or self.scale not in ANY_SIZE_SCALES:
+            scales = ", ".join(map(str, ANY_SIZE_SCALES))
+            raise Refused(f"The scale is {self.scale!r}. Choose {scales}.")
         if not isinstance(self.seed, int) or not 0 <= self.seed < 2**32:
             raise Refused(f"The seed is {self.seed!r}. Choose one from 0 to {2**32 - 1}.")
 
     @property
     def revision(self) -> int:
-        """Raised when the same name and seed would give other pixels."""
+        """A number that grows whenever the same name and seed would give other pixels."""
         return 2 if self.is_noisy and not self.narrow else 1
 
     @property
@@ -64,7 +67,7 @@ class Degradation:
         return self.name == "mixed"
 
     def operator(self, large: Size) -> Separable:
-        """The linear part, A in Ma et al.'s eq. 7. `mixed` is represented by `box`."""
+        """Return the linear part, A in Ma et al.'s eq. 7. `mixed` is represented by `box`."""
         return _operator(self.name, self.scale, large)
 
     def __call__(self, faces: Faces) -> Faces:

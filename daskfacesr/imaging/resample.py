@@ -1,17 +1,19 @@
 """Separable linear filters, each a pair of matrices."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
 
 from daskfacesr.caching import cached_property
-from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches
+from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches, spans
 from daskfacesr.imaging.taps import Bands, Taps, bicubic_taps
 from daskfacesr.imaging.types import Array, Faces, Size
 
 NEAR = 0.2
 """How far a side may be from the wanted length, as a share of it, and still be fitted."""
 _ROW_BAND, _COLUMN_BAND = 8, 24
+_BAND_PIXELS, _CUBIC_REACH = 1 << 21, 2
 _ONE = np.ones(1, np.float32)
 _BLACK, _WHITE = np.int16(0), np.int16(255)
 
@@ -159,6 +161,39 @@ def cover(faces: Faces, size: Size) -> Faces:
 def covering(source: Size, size: Size) -> Separable:
     step = min(source.height / size.height, source.width / size.width)
     return Separable(*(bicubic_taps(a, b, b * step) for a, b in zip(source, size, strict=True)))
+
+
+def blend_with_plain(restored: Faces, small: Faces, weights: Array) -> Array:
+    """Mix each restored image, in place, with the plain enlargement of its small one.
+
+    A weight of 1 leaves the image as it is, and 0 gives the plain enlargement. Returns the RMS
+    difference that is left between the two, in grey levels.
+    """
+    large, squares = Size.of(restored), np.zeros(len(small))
+    for batch in spans(len(small), CACHED_PIXELS // large.pixels):
+        weight = weights[batch].astype(np.float32).reshape(-1, *(1,) * (small.ndim - 1))
+        for rows, plain in _enlarge_in_bands(small[batch], large):
+            change = np.subtract(restored[batch, rows], plain, dtype=np.float32)
+            if (weight != 1).any():
+                change *= weight
+                restored[batch, rows] = to_uint8(plain + change)
+            change = change.reshape(len(change), -1)
+            squares[batch] += np.vecdot(change, change)
+    return np.sqrt(squares / restored[0].size).astype(np.float32)
+
+
+def _enlarge_in_bands(small: Faces, large: Size) -> Iterator[tuple[slice, Faces]]:
+    """Yield `cover(small, large)` in bands, so that a huge image needs little scratch memory."""
+    scale = large.height // small.shape[1]
+    if large.pixels <= _BAND_PIXELS or large != Size.of(small).enlarged(scale):
+        yield slice(None), cover(small, large)
+        return
+    for rows in spans(small.shape[1], _BAND_PIXELS // (scale * large.width)):
+        top = max(0, rows.start - _CUBIC_REACH)
+        band = small[:, top : rows.stop + _CUBIC_REACH]
+        band = cover(band, Size.of(band).enlarged(scale))
+        own = band[:, scale * (rows.start - top) : scale * (rows.stop - top)]
+        yield slice(scale * rows.start, scale * rows.stop), own
 
 
 def with_own_detail(restored: Faces, faces: Faces, shares: Array, scale: int) -> Faces:

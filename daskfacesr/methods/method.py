@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import Field, dataclass, field, fields
 from math import inf, isfinite
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array, Faces, Size
@@ -15,6 +17,30 @@ Restorer = Callable[[Faces], Faces]
 Plain = bool | int | float | str
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+class Hints(NamedTuple):
+    """Where the face is in each image of a batch, in that image's pixels. NaN means unknown."""
+
+    boxes: Array
+    """(N, 4): x, y, width and height."""
+    landmarks: Array
+    """(N, 5, 2): the x and y of the eyes, the nose and the corners of the mouth, left first."""
+
+    @classmethod
+    def unknown(cls, count: int) -> "Hints":
+        return cls(np.full((count, 4), np.nan), np.full((count, 5, 2), np.nan))
+
+
+class Restored(NamedTuple):
+    """A batch of restored images, with what the model reports about each."""
+
+    images: Faces
+    columns: dict[str, Array]
+    """Under each name, a float32 value for each image."""
+
+
+ReportingRestorer = Callable[[Faces, Hints], Restored]
 
 
 def parameter(
@@ -73,11 +99,15 @@ class Method(ABC):
 
     name: ClassVar[str]
     revision: ClassVar[int] = 1
-    """Raised when the same parameters would give other pixels."""
+    """Increase this whenever the same parameters would give other pixels."""
     color: ClassVar[bool] = False
     """Whether it is fitted on RGB and restores RGB. Otherwise it is given luminance."""
     any_size: ClassVar[bool] = False
     """Whether it takes images of any size, unaligned, so that its model has no size."""
+    faces_only: ClassVar[bool] = False
+    """Whether it draws a face on whatever it is given, and so must never see a background."""
+    reported_columns: ClassVar[tuple[str, ...]] = ()
+    """The columns that the restorer from `bind_on` fills, if the method takes any size."""
     guarded: ClassVar[bool] = False
     """Whether its model evens out brightness and contrast, and weighs the result by `trust`.
 
@@ -90,35 +120,49 @@ class Method(ABC):
     keeps_bank: ClassVar[bool] = False
     """Whether the model holds the bank's faces, and so grows with the bank."""
     largest_chunk: ClassVar[int] = 1 << 16
-    """Slow methods lower this, so that a lost chunk costs seconds."""
+    """The most faces in a chunk. Slow methods lower it, so that a lost chunk costs seconds."""
 
     def __post_init__(self) -> None:
         for spec in fields(self):
-            object.__setattr__(self, spec.name, self._checked(spec, getattr(self, spec.name)))
+            object.__setattr__(self, spec.name, self._parse(spec, getattr(self, spec.name)))
 
     @abstractmethod
     def fit(self, pairs: Pairs) -> Arrays:
-        """Everything that `bind` needs, as named numeric arrays of at least one axis."""
+        """Return everything that `bind` needs, as named numeric arrays of at least one axis."""
 
     @abstractmethod
     def bind(self, arrays: Arrays) -> Restorer:
-        """The function that restores. Called once in a process: the place for slow set-up.
+        """Return the function that restores. It is called once in a process, so it may be slow.
 
         The function takes uint8 (N, h, w), or (N, h, w, 3) for a `color` method, with N >= 1,
         and returns a new uint8 array, `scale` times as high and wide. A face's result ignores
         the rest of the batch. Several threads may call it at once.
         """
 
+    def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:
+        """Override this in place of `bind` to use a device or hints, or to report columns.
+
+        The column `kept` is 1 for an image that needs nothing, whose result is then the plain
+        enlargement. A restorer that keeps its whole batch may return the input as its images.
+        """
+        restore = self.bind(arrays)
+        return lambda faces, hints: Restored(restore(faces), {})
+
+    def require_device(self, device: str) -> None:
+        """Refuse any device but the CPU, unless the method can use one."""
+        if device != "cpu" and type(self).bind_on is Method.bind_on:
+            raise Refused(f"{self.name} runs only on the CPU, not on {device}. Leave out --device.")
+
     def memory(self, count: int, large: Size, scale: int) -> int:
-        """A generous estimate of the bytes needed to fit on `count` faces."""
+        """Estimate generously the bytes needed to fit on `count` faces."""
         return 16 * count * large.pixels if self.learns else 0
 
     def require_fit(self) -> None:
         """Refuse, before any work, if this machine lacks something that `fit` needs."""
         return
 
-    def _checked(self, spec: Field[Any], given: object) -> Plain:
-        """`given`, or what its text says, as the type of the parameter's default."""
+    def _parse(self, spec: Field[Any], given: object) -> Plain:
+        """Convert a value, or its text, to the type of the parameter's default."""
 
         def refused(way_out: str) -> Refused:
             return Refused(f"{self.name}'s parameter {spec.name} is {given!r}. {way_out}.")

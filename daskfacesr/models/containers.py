@@ -1,4 +1,4 @@
-"""Applying a function of NumPy batches to whatever holds the faces, and answering in kind."""
+"""Applying a function of NumPy batches to Dask arrays, xarray arrays and lists."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,13 +8,14 @@ import numpy as np
 from daskfacesr.imaging.types import Faces
 
 
-def applied(
+def apply_to_array(
     function: Callable[[Faces], Faces], shape_of: Callable[[Any], tuple[int, ...]], faces: Any
 ) -> Any:
-    """xarray and Dask are told by their attributes, so that neither has to be imported."""
+    """Apply `function` to a NumPy, Dask or xarray batch, and return the same kind of array."""
+    # They are recognised by their attributes, so that neither package has to be imported.
     if hasattr(faces, "dims"):
         kept = {name: at for name, at in faces.coords.items() if at.dims in ((), faces.dims[:1])}
-        data = applied(function, shape_of, faces.data)
+        data = apply_to_array(function, shape_of, faces.data)
         return type(faces)(data, dims=faces.dims, coords=kept, name=faces.name)
     if not hasattr(faces, "map_blocks"):
         return function(np.asarray(faces))
@@ -25,8 +26,8 @@ def applied(
     )
 
 
-def applied_to_each(function: Callable[[Faces], Faces], images: Sequence[Any]) -> list[Faces]:
-    """Images of one shape go through together."""
+def apply_to_list(function: Callable[[Faces], Faces], images: Sequence[Any]) -> list[Faces]:
+    """Apply `function` to images of any sizes, in one batch for each shape."""
     arrays = [np.asarray(image) for image in images]
     groups: dict[object, list[int]] = {}
     for row, image in enumerate(arrays):

@@ -3,13 +3,15 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
 from daskfacesr.caching import cached_property
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.batches import reuse_freed_memory
+from daskfacesr.imaging.boxes import count_turns, turn_boxes, turn_points
 from daskfacesr.imaging.color import (
     as_rgb,
     is_grey,
@@ -18,24 +20,25 @@ from daskfacesr.imaging.color import (
     with_alpha,
     with_chroma,
 )
-from daskfacesr.imaging.resample import NEAR, cover, is_between, is_near, with_own_detail
+from daskfacesr.imaging.resample import (
+    NEAR,
+    blend_with_plain,
+    cover,
+    is_between,
+    is_near,
+    with_own_detail,
+)
 from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.method import Arrays, Method, Restorer
+from daskfacesr.methods.method import Arrays, Hints, Method, ReportingRestorer
+from daskfacesr.methods.method import Restored as Restored
 from daskfacesr.methods.pairs import Pairs
-from daskfacesr.models.containers import applied, applied_to_each
+from daskfacesr.models.containers import apply_to_array, apply_to_list
 from daskfacesr.models.likeness import fit_likeness, look
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.models.trust import fit_trust, restore_guarded, trust_of
 
 _CHANNELS = ((), (1,), (2,), (3,), (4,))
-_LOOKED_AT = 256
-
-
-class Restored(NamedTuple):
-    images: Faces
-    """With as many axes and channels as the input."""
-    columns: dict[str, Array]
-    """A float32 value a face under each name in `Model.columns`."""
+_LIKENESS_SAMPLE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,10 @@ class Model:
     ----------
     small_size, large_size : (height, width), or None
         What it was fitted to take and to make. None if it takes any size.
+    strength : float
+        From 0, the plain enlargement, to 1, the method's own result. See `with_options`.
+    device : str
+        Where a network runs: "cpu", "cuda", "coreml" and so on.
 
     Examples
     --------
@@ -68,14 +75,19 @@ class Model:
     bank_digest: str = ""
     template: dict[str, list[float]] | None = None
     bank_name: str = ""
-    """For tables to name it by."""
+    """What tables call the bank, or the file of an outside model."""
+    strength: float = 1.0
+    device: str = "cpu"
 
     @classmethod
     def fit(cls, method: Method, pairs: Pairs) -> "Model":
-        recipe, arrays = Recipe(method, pairs.degradation), _storable(method, method.fit(pairs))
+        recipe, arrays = (
+            Recipe(method, pairs.degradation),
+            _check_storable(method, method.fit(pairs)),
+        )
         if method.any_size:
             return cls(recipe, None, arrays)
-        likeness, own = fit_likeness(luminance(pairs.sample(_LOOKED_AT).small))
+        likeness, own = fit_likeness(luminance(pairs.sample(_LIKENESS_SAMPLE).small))
         if method.guarded and not method.color:
             likeness |= fit_trust(own, len(pairs), named=not pairs.degradation.is_noisy)
         return cls(recipe, pairs.large_size, arrays | likeness)
@@ -91,9 +103,28 @@ class Model:
         size = settings["size"] and Size(*map(int, reversed(settings["size"].split("x"))))
         return cls(recipe, size, arrays, settings["bank"], template)
 
+    def with_options(self, strength: float | None = None, device: str | None = None) -> "Model":
+        """Return the same model at another strength or on another device. None changes nothing."""
+        strength = self.strength if strength is None else strength
+        if not isinstance(strength, Real) or not 0 <= strength <= 1:
+            raise Refused(f"--strength is {strength!r}. Give a number from 0 to 1.")
+        device = str(device or self.device).lower()
+        if (strength, device) == (self.strength, self.device):
+            return self
+        if device != "cpu":
+            from daskfacesr.methods.network.engine import require_known_device
+
+            self.recipe.method.require_device(device)
+            require_known_device(device)
+        changed = replace(self, strength=float(strength), device=device)
+        vars(changed)["digest"] = self.digest  # a migrated model keeps the one it was stored with
+        return changed
+
     def settings(self) -> dict[str, Any]:
+        """Return the plain values that a store records, and that a rerun must match."""
         size = str(self.large_size) if self.large_size else None
-        return self.recipe.settings() | {"size": size, "bank": self.bank_digest}
+        strength = {} if self.strength == 1 else {"strength": self.strength}
+        return self.recipe.settings() | {"size": size, "bank": self.bank_digest} | strength
 
     @property
     def small_size(self) -> Size | None:
@@ -101,11 +132,14 @@ class Model:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """What `restore` reports about each face."""
-        return ("unlikeness", "trust") if self.large_size else ()
+        """The names of the columns that `restore` fills."""
+        if self.large_size:
+            return "unlikeness", "trust"
+        return *self.recipe.method.reported_columns, "change"
 
     @cached_property
     def digest(self) -> str:
+        """The checksum of the model's arrays."""
         digest = hashlib.sha256()
         for name, values in sorted(self.arrays.items()):
             digest.update(f"{name}{values.shape}{values.dtype}".encode())
@@ -113,7 +147,7 @@ class Model:
         return digest.hexdigest()[:16]
 
     def output_size(self, size: Size) -> Size | None:
-        """The size of what it makes from faces of `size`, or None if it cannot take them."""
+        """Return the size of what it makes from faces of `size`, or None if it cannot take them."""
         if not self.large_size:
             return size.enlarged(self.recipe.scale) if size.pixels else None
         small = self.large_size.reduced(self.recipe.scale)
@@ -131,31 +165,32 @@ class Model:
 
     def __call__(self, faces: Any) -> Any:
         if not isinstance(faces, list | tuple):
-            return applied(self._images, self._output_shape, faces)
-        images = applied_to_each(self._images, faces)
+            return apply_to_array(self._restore_images, self._output_shape, faces)
+        images = apply_to_list(self._restore_images, faces)
         batch = self.large_size and len({image.shape for image in images}) == 1
         return np.stack(images) if batch else images
 
-    def restore(self, small: Faces) -> Restored:
-        """Restore one batch, (N, h, w) or (N, h, w, 1 to 4), and report on each face."""
-        shape = self._output_shape(small)
-        if not len(small):
-            columns = {name: np.empty(0, np.float32) for name in self.columns}
-            return Restored(np.empty(shape, np.uint8), columns)
-        colors, alpha = split_alpha(small)
-        images, columns = self._restore_opaque(colors)
-        return Restored(_finished(images, alpha, shape), columns)
+    def restore(
+        self, small: Faces, hints: Hints | None = None, *, enlarge_kept: bool = True
+    ) -> Restored:
+        """Restore one batch, (N, h, w) or (N, h, w, 1 to 4), and report on each image.
+
+        `hints` says where the faces are. Without `enlarge_kept`, a batch in which no image needs
+        anything may come back at its own size.
+        """
+        return self._restore(small, hints, enlarge_kept, measure=True)
 
     def plain(self, small: Faces) -> Faces:
-        """The bicubic baseline, at the size and framing of what `restore` makes."""
+        """Return the bicubic baseline, at the size and framing of what `restore` makes."""
         shape = self._output_shape(small)
         if not len(small):
             return np.empty(shape, np.uint8)
         colors, alpha = split_alpha(small)
-        return _finished(cover(colors, Size(*shape[1:3])), alpha, shape)
+        images = cover(colors, large := Size(*shape[1:3]))
+        return (images if alpha is None else with_alpha(images, cover(alpha, large))).reshape(shape)
 
     def unlikeness(self, small: Faces) -> Array:
-        """How unlike the bank each face is, where a typical bank face scores 1."""
+        """Return how unlike the bank each face is, where a typical bank face scores 1."""
         if not self.large_size:
             raise Refused(
                 "This model has no bank for a face to be unlike. Use one fitted on a bank."
@@ -163,58 +198,131 @@ class Model:
         return self.restore(small).columns["unlikeness"]
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the bound restorer, which may hold an engine's session."""
+        """Leave out the bound restorer, whose ONNX Runtime session cannot be pickled."""
         return {spec.name: getattr(self, spec.name) for spec in fields(self)}
 
     @cached_property
-    def _restorer(self) -> Restorer:
+    def _restorer(self) -> ReportingRestorer:
         reuse_freed_memory()
-        return self.recipe.method.bind(self.arrays)
+        return self.recipe.method.bind_on(self.arrays, self.device)
 
-    def _restore_opaque(self, faces: Faces) -> Restored:
+    def _restore_images(self, small: Faces) -> Faces:
+        return self._restore(small, None, enlarge_kept=True, measure=False).images
+
+    def _restore(
+        self, small: Faces, hints: Hints | None, enlarge_kept: bool, measure: bool
+    ) -> Restored:
+        shape = self._output_shape(small)
+        if not len(small):
+            columns = {name: np.empty(0, np.float32) for name in self.columns}
+            return Restored(np.empty(shape, np.uint8), columns)
+        hints = hints or Hints.unknown(len(small))
+        colors, alpha = split_alpha(small)
+        images, columns = self._restore_opaque(colors, hints)
+        weights = self.strength * (1 - columns.get("kept", np.zeros(len(small))))
+        if Size.of(images) != shape[1:3]:  # every image was kept
+            if not enlarge_kept:
+                return Restored(small, columns | {"change": np.zeros(len(small), np.float32)})
+            images = np.zeros((*shape[:3], *colors.shape[3:]), np.uint8)
+        measure = measure and "change" in self.columns
+        if measure or (weights != 1).any():
+            change = blend_with_plain(images, colors, weights)
+            columns = columns | {"change": change} if measure else columns
+        if alpha is not None:
+            images = with_alpha(images, self._restore_alpha(alpha, hints, weights, Size.of(images)))
+        return Restored(images.reshape(shape), columns)
+
+    def _restore_opaque(self, faces: Faces, hints: Hints) -> Restored:
+        """Restore grey or RGB faces, whether the method works on luminance or on colour."""
         in_color, size = self.recipe.method.color, self.small_size or Size.of(faces)
-        if self._only_shrinks and is_near(Size.of(faces), size):
+        # Models from before this array cut near sizes to their own, and their runs must match.
+        if "likeness_detail" not in self.arrays and is_near(Size.of(faces), size):
             faces = cover(faces, size)
         given = as_rgb(faces) if in_color else luminance(faces)
-        images, columns = self._judged(cover(given, size), given)
+        if self.large_size:
+            images, columns = self._run_with_trust(cover(given, size), given)
+        else:
+            images, columns = self._run_upright(given, hints)
         if faces.shape[1] > size.height and faces.shape[2] > size.width:
             images = with_own_detail(images, given, columns["trust"], self.recipe.scale)
         if not in_color:
             return Restored(with_chroma(images, faces), columns)
         if faces.ndim == 3:
-            return Restored(luminance(images), columns)
-        if (colorless := np.array([is_grey(face) for face in faces])).any():
-            images[colorless] = luminance(images[colorless])[..., None]
+            return Restored(_to_grey(images), columns)
+        for row in np.flatnonzero([is_grey(face) for face in faces]):
+            images[row] = _to_grey(images[row])[..., None]
         return Restored(images, columns)
 
-    def _judged(self, small: Faces, given: Faces) -> Restored:
-        if not self.large_size:
-            return Restored(self._run(small), {})
+    def _restore_alpha(self, alpha: Faces, hints: Hints, weights: Array, large: Size) -> Faces:
+        """Sharpen the edges of transparent areas as the colours were sharpened."""
+        method, scale = self.recipe.method, self.recipe.scale
+        if self.large_size:
+            return cover(alpha, large)
+        restored = np.zeros((len(alpha), *large), np.uint8)
+        weights = weights * (alpha.min(axis=(1, 2)) < alpha.max(axis=(1, 2)))
+        weights = weights * (method.color and not method.faces_only)
+        if len(rows := np.flatnonzero(weights)):
+            from scipy.ndimage import maximum_filter, minimum_filter
+
+            own = Hints(hints.boxes[rows], hints.landmarks[rows])
+            edges, columns = self._restore_opaque(alpha[rows], own)
+            weights[rows] *= 1 - columns.get("kept", 0)
+            if Size.of(edges) == large:
+                # Staying within the neighbours' range keeps opaque and clear areas exactly so.
+                least, most = (
+                    extreme(alpha[rows], (1, 3, 3)).repeat(scale, axis=1).repeat(scale, axis=2)
+                    for extreme in (minimum_filter, maximum_filter)
+                )
+                restored[rows] = edges.clip(least, most)
+        blend_with_plain(restored, alpha, weights)
+        return restored
+
+    def _run_with_trust(self, small: Faces, given: Faces) -> Restored:
+        """Restore faces of the bank's size, and report how like the bank they are."""
+
+        def run(faces: Faces) -> Faces:
+            return self._run(faces, Hints.unknown(len(faces))).images
+
         seen = look(self.arrays, luminance(small))
         if "trust_most" in self.arrays:
             trust = trust_of(self.arrays, seen)
-            images = restore_guarded(self.arrays, self._run, small, given, seen, trust)
+            images = restore_guarded(self.arrays, run, small, given, seen, trust)
         else:
-            images, trust = self._run(small), np.ones(len(small), np.float32)
+            images, trust = run(small), np.ones(len(small), np.float32)
         return Restored(images, {"unlikeness": seen.unlikeness, "trust": trust})
 
-    @property
-    def _only_shrinks(self) -> bool:
-        """A model from before this array cut near sizes to its own, and its runs must match."""
-        return "likeness_detail" not in self.arrays
+    def _run_upright(self, small: Faces, hints: Hints) -> Restored:
+        """Turn each face upright for the method, and turn its result back."""
+        if not (turns := count_turns(hints.landmarks)).any():
+            return self._run(small, hints)
+        size, results = Size.of(small), []
+        for face, box, points, turn in zip(small, *hints, turns.tolist(), strict=True):
+            own = Hints(turn_boxes(box[None], size, turn), turn_points(points[None], size, turn))
+            images, columns = self._run(np.rot90(face, turn).copy()[None], own)
+            results.append(Restored(np.rot90(images, -turn, axes=(1, 2)), columns))
+        large = max(Size.of(images) for images, _ in results)
+        return Restored(
+            np.ascontiguousarray(np.concatenate([cover(images, large) for images, _ in results])),
+            {name: np.concatenate([each[name] for _, each in results]) for name in columns},
+        )
 
-    def _run(self, small: Faces) -> Faces:
-        images = np.asarray(self._restorer(small))
+    def _run(self, small: Faces, hints: Hints) -> Restored:
+        """Call the method's restorer, and check that it kept its contract."""
+        method = self.recipe.method
+        images, columns = self._restorer(small, hints)
+        columns = {name: np.asarray(columns[name], np.float32) for name in method.reported_columns}
         shape = (len(small), *Size.of(small).enlarged(self.recipe.scale), *small.shape[3:])
+        if images is small and np.all(columns.get("kept", 0)):
+            return Restored(small.copy(), columns)
+        images = np.asarray(images)
         if images.dtype != np.uint8 or images.shape != shape:
             raise Refused(
-                f"The method {self.recipe.method.name} returned {images.dtype} with shape "
+                f"The method {method.name} returned {images.dtype} with shape "
                 f"{images.shape}. Make its restorer return uint8 with shape {shape}."
             )
-        return images
-
-    def _images(self, small: Faces) -> Faces:
-        return self.restore(small).images
+        # The result is changed in place later, so it must not be the caller's own array.
+        is_ours = images.flags.writeable and not np.may_share_memory(images, small)
+        return Restored(images if is_ours else images.copy(), columns)
 
     def _output_shape(self, faces: Any) -> tuple[int, ...]:
         channels = faces.shape[3:]
@@ -232,12 +340,12 @@ class Model:
 
 
 def fold_models(method: Method, pairs: Pairs) -> Callable[[Array], Model]:
-    """From a mask of rows to `Model.fit(method, pairs.without(mask))`. Keep it for many folds."""
+    """Return a function that fits a model without the rows in a mask, sharing work among calls."""
     shared = replace(pairs, known_small=pairs.small)
     return lambda person: Model.fit(method, shared.without(person))
 
 
-def _storable(method: Method, arrays: object) -> Arrays:
+def _check_storable(method: Method, arrays: object) -> Arrays:
     if not isinstance(arrays, dict) or not all(
         isinstance(values, np.ndarray) and values.ndim and values.dtype.kind in "biuf"
         for values in arrays.values()
@@ -249,7 +357,6 @@ def _storable(method: Method, arrays: object) -> Arrays:
     return arrays
 
 
-def _finished(images: Faces, alpha: Faces | None, shape: tuple[int, ...]) -> Faces:
-    if alpha is not None:
-        images = with_alpha(images, cover(alpha, Size.of(images)))
-    return images.reshape(shape)
+def _to_grey(images: Faces) -> Faces:
+    """Return the luminance of RGB images, a few lines at a time, since one image can be huge."""
+    return luminance(images.reshape(-1, 1, *images.shape[-2:])).reshape(images.shape[:-1])

@@ -1,4 +1,4 @@
-"""Everything about a model but its bank."""
+"""The settings that a model is fitted with."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -14,10 +14,12 @@ DEFAULTS: dict[str, Any] = {"method": "residue", "scale": 4, "degradation": "mix
 
 @dataclass(frozen=True)
 class Recipe:
+    """A method, and the degradation that makes the small faces which it learns from."""
+
     method: Method
     degradation: Degradation
     earlier_revision: int | None = None
-    """Set in a stored model that an earlier revision of the method fitted."""
+    """The revision of the method that fitted a stored model, if it is not the installed one."""
 
     @classmethod
     def of(
@@ -28,19 +30,22 @@ class Recipe:
         degradation: str | None = None,
         seed: int | None = None,
     ) -> "Recipe":
-        """From a user's options, where None takes the default."""
+        """Make a recipe from a user's options, where None takes the default."""
         asked = {"method": method, "scale": scale, "degradation": degradation, "seed": seed}
         given: dict[str, Any] = DEFAULTS | {
             key: value for key, value in asked.items() if value is not None
         }
-        return cls(
-            make_method(given["method"], parameters or {}),
-            Degradation(given["degradation"], given["scale"], given["seed"]),
-        )
+        chosen = make_method(given["method"], parameters or {})
+        if given["scale"] == 1 and chosen.learns and not chosen.any_size:
+            raise Refused(
+                f"The scale is 1, and {chosen.name} can only enlarge. Choose 2, 3, 4 or 8, or use "
+                "the ready model, which restores an image at its own size too."
+            )
+        return cls(chosen, Degradation(given["degradation"], given["scale"], given["seed"]))
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> "Recipe":
-        """From stored `settings()`. A parameter that they lack takes its default."""
+        """Read stored settings. A parameter that they lack takes its default."""
         name, revision = settings["method"], settings.get("revision", 1)
         if revision > (installed := make_method(name, {}).revision):
             raise Refused(
@@ -65,7 +70,7 @@ class Recipe:
         return self.earlier_revision or self.method.revision
 
     def settings(self) -> dict[str, Any]:
-        """Plain values for a store. The method is a name to look up, never code to import."""
+        """Return plain values to store. The method is a name to look up, never code to import."""
         return {
             "method": self.method.name,
             "revision": self.revision,

@@ -1,17 +1,25 @@
 """The step that restores faces, and scores them if their truth is known."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from daskfacesr.cluster.stopwatch import Stopwatch
+from daskfacesr.cluster import Stopwatch
 from daskfacesr.evaluate.metrics import consistency
 from daskfacesr.evaluate.scores import Scoring
 from daskfacesr.evaluate.subjects import relabel
-from daskfacesr.imaging.boxes import Window, framed, is_large
+from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.boxes import (
+    LANDMARK_COLUMNS,
+    Window,
+    auto_scale,
+    count_turns,
+    framed,
+    is_large,
+)
 from daskfacesr.imaging.color import as_rgb, luminance, over_white, split_alpha
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.fingerprint import checksums
@@ -26,7 +34,9 @@ from daskfacesr.io.source import (
     group_by_shape,
     require_readable,
 )
-from daskfacesr.models.model import Model, Restored
+from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
+from daskfacesr.methods.method import Hints, Restored
+from daskfacesr.models.model import Model
 from daskfacesr.pipeline.fill import KILLED
 from daskfacesr.pipeline.readers import BOX_COLUMNS, CROP_COLUMNS
 from daskfacesr.store.chunk_writer import Batch
@@ -34,7 +44,8 @@ from daskfacesr.store.schema import PENDING, Schema
 from daskfacesr.store.store import NO_IMAGE
 
 BATCH_BYTES = 6 << 20
-"""Of output, taken from input to disk at a time. More would outgrow the reused page cache."""
+"""How much output is made and written at a time. More would outgrow the reused page cache."""
+_BAND_PIXELS = 4 << 20
 
 
 class Share(NamedTuple):
@@ -50,7 +61,7 @@ class Share(NamedTuple):
 
 
 def small_and_truth(faces: Faces, degradation: Degradation | None) -> tuple[Faces, Faces | None]:
-    """What the model is given, and what its result is scored against."""
+    """Return what the model is given, and what its result is scored against."""
     if degradation is None:
         return faces, None
     truth = crop_to_scale(split_alpha(faces)[0], degradation.scale)
@@ -59,62 +70,83 @@ def small_and_truth(faces: Faces, degradation: Degradation | None) -> tuple[Face
 
 @dataclass(frozen=True, kw_only=True)
 class Restore:
+    """The step that turns a chunk of input rows into restored faces and their columns."""
+
     label: ClassVar[str] = "hallucinate"
 
     model: Model
+    by_scale: Mapping[int, Model] = field(default_factory=dict)
+    """If given, each row goes through the model at the `auto_scale` of its picture."""
     degradation: Degradation | None = None
     """If given, the input is the truth, and is reduced by this first."""
     scoring: Scoring = field(default_factory=Scoring)
     subjects: str | None = None
     frame: Size | None = None
+    """If given, every result is brought to this size."""
     carried: Mapping[str, str] | None = None
     """The input's columns that the result repeats, with their types."""
     stand_in: Callable[[Faces, Array, Stopwatch], Restored] | None = None
-    """Given small faces and their rows, does the model's work. The model still gives the sizes."""
+    """If given, it restores small faces by their row numbers, and the model only gives sizes."""
     batch_bytes: int = BATCH_BYTES
 
     def schema(self, shape: Shape | None) -> Schema:
         names = self.scoring.names if self.degradation else ()
         scores = (*names, *(f"{name}_bicubic" for name in names), "consistency")
-        kept = {"kept": "uint8"} if self._keeps_large_faces else {}
-        return Schema(shape, dict(self.carried or {}) | kept, (*scores, *self.model.columns))
+        reported = (name for name in self.model.columns if name != "kept")
+        return Schema(shape, dict(self.carried or {}) | self._own_columns, (*scores, *reported))
+
+    @property
+    def keeps_own_shapes(self) -> bool:
+        """Whether the results of inputs of one size may differ in size."""
+        return self._is_of_photos or bool(self.by_scale)
 
     def output_size(self, size: Size) -> Size | None:
-        """None if the model cannot take such an input."""
+        """Return the size of the result, or None if the model cannot take such an input."""
         if not self.degradation:
-            return self.model.output_size(size)
+            large = self.model.output_size(size)
+            return large if large and large.pixels <= LARGEST_ENLARGED_PIXELS else None
         small = size.reduced(self.degradation.scale)
         return self.model.output_size(small) if self.model.small_size in (None, small) else None
 
     def compute(self, item: Share, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
         with watch("read"):
             found = self._read(item)
-            rows = _changed(found, old, item.part)
-        for part in self._batches(found.images, rows):
+            rows = _find_changed(found, old, item.part)
+        for part in self._split(found.images, rows):
             is_run = part[-1] - part[0] == len(part) - 1
             batch = found[slice(part[0], part[-1] + 1) if is_run else part]
-            yield Batch(part, *self._made(batch, item.rows.start + part, watch))
+            yield Batch(part, *self._restore_batch(batch, item.rows.start + part, watch))
 
     def labels(self, item: Share) -> Columns:
         columns = item.part.source.labels(item.part.rows)
-        return self._labelled({name: values[item.within] for name, values in columns.items()})
+        return self._select_labels({name: values[item.within] for name, values in columns.items()})
 
     @property
-    def _keeps_large_faces(self) -> bool:
-        return "confidence" in (self.carried or ()) and not self.degradation
+    def _is_of_photos(self) -> bool:
+        """Whether the results go back into photos. A face that needs nothing is not enlarged."""
+        return "crop_x" in (self.carried or ()) and not self.degradation
+
+    @property
+    def _own_columns(self) -> dict[str, str]:
+        wanted = {
+            "kept": self._is_of_photos or "kept" in self.model.columns,
+            "scale": self.by_scale,
+        }
+        return {name: "uint8" for name, is_wanted in wanted.items() if is_wanted}
 
     def _read(self, item: Share) -> Rows:
         found = item.part.content[item.within]
-        columns = self._labelled(found.columns)
+        columns = self._select_labels(found.columns)
         columns["source_crc"] = np.where(found.ok, checksums(found.images), 0)
         return Rows(found.images, columns)
 
-    def _labelled(self, given: Columns) -> Columns:
+    def _select_labels(self, given: Columns) -> Columns:
         columns = {name: given[name] for name in ("name", "status", *(self.carried or ()))}
         files = given.get("photo", given["name"])
         return columns | {"subject": relabel(files, given["subject"], self.subjects)}
 
-    def _batches(self, images: Images, rows: Array) -> list[Array]:
+    def _split(self, images: Images, rows: Array) -> list[Array]:
+        """Split rows into batches of about `batch_bytes` of output."""
         if isinstance(images, np.ndarray):
             sizes = np.full(len(rows), prod(images.shape[1:]))
         else:
@@ -123,87 +155,128 @@ class Restore:
         batch = (sizes.cumsum() - sizes) // self.batch_bytes
         return np.split(rows, np.flatnonzero(np.diff(batch)) + 1) if len(rows) else []
 
-    def _made(self, found: Rows, rows: Array, watch: Stopwatch) -> tuple[Columns, Images]:
+    def _restore_batch(self, found: Rows, rows: Array, watch: Stopwatch) -> tuple[Columns, Images]:
         count, columns = len(found), found.columns | {"status": found.columns["status"].copy()}
         images: Any = [NO_IMAGE] * count
+        if "kept" in self._own_columns:
+            columns["kept"] = np.zeros(count, np.uint8)
+        if self.by_scale:
+            columns["scale"] = _choose_scales(found)
         wanted = found.ok
-        if self._keeps_large_faces:
-            large = [is_large(box, self.model.recipe.scale) for box in _boxes(columns)]
-            columns["kept"] = wanted & large
-            wanted &= ~columns["kept"]
+        # A ready model that cannot tell which faces need nothing would harm the large ones.
+        is_blind = "kept" in self.model.columns
+        if self._is_of_photos and self.model.bank_digest == "ready" and not is_blind:
+            boxes = np.column_stack([columns[name] for name in BOX_COLUMNS])
+            columns["kept"][:] = wanted & [is_large(box, self.model.recipe.scale) for box in boxes]
+            wanted &= columns["kept"] == 0
+        for step, positions, faces in self._group(found, wanted, columns.get("scale")):
+            if not step.output_size(size := Size.of(faces)):
+                columns["status"][positions] = step._explain_refusal(size)
+                continue
+            known = {name: values[positions] for name, values in found.columns.items()}
+            restored, scores = step._restored(faces, known, rows[positions], watch)
+            for name, values in scores.items():
+                columns.setdefault(name, np.full(count, np.nan, np.float32))[positions] = values
+            if len(positions) == count and not self._is_of_photos:
+                images = restored
+            else:
+                for position, image in zip(positions, restored, strict=True):
+                    images[position] = image
+        if self._is_of_photos:
             for position in np.flatnonzero(columns["kept"]):
                 images[position] = found.images[position]
-
-        usable = np.flatnonzero(wanted)
-        for group, faces in group_by_shape(found.images if wanted.all() else found[usable].images):
-            positions = usable[group]
-            if not self.output_size(size := Size.of(faces)):
-                columns["status"][positions] = self._refusal(size)
-            elif len(positions):
-                known = {name: values[positions] for name, values in found.columns.items()}
-                restored, scores = self._restored(faces, known, rows[positions], watch)
-                for name, values in scores.items():
-                    columns.setdefault(name, np.full(count, np.nan, np.float32))[positions] = values
-                if len(positions) == count:
-                    images = restored
-                else:
-                    for position, image in zip(positions, restored, strict=True):
-                        images[position] = image
         if self.frame:
             with watch("restore"):
-                images = [self._framed(found, row, image) for row, image in enumerate(images)]
+                images = [self._frame(found, row, image) for row, image in enumerate(images)]
         return columns, images
+
+    def _group(
+        self, found: Rows, wanted: Array, scales: Array | None
+    ) -> Iterator[tuple["Restore", Array, Faces]]:
+        """Yield the faces of each scale and shape, with the step for them and their positions."""
+        groups = [
+            (replace(self, model=m), wanted & (scales == s)) for s, m in self.by_scale.items()
+        ]
+        for step, mask in groups or [(self, wanted)]:
+            if len(positions := np.flatnonzero(mask)):
+                for group, faces in group_by_shape(
+                    (found if mask.all() else found[positions]).images
+                ):
+                    yield step, positions[group], faces
 
     def _restored(
         self, faces: Faces, known: Columns, rows: Array, watch: Stopwatch
     ) -> tuple[Faces, Columns]:
-        """The images and scores of faces of one size. `known` is what `_read` gave for them."""
+        """Restore and score faces of one size. `known` holds the columns that `_read` gave."""
         with watch("degrade" if self.degradation else "read"):
             small, truth = small_and_truth(faces, self.degradation)
-        images, scores = self._enlarged(small, rows, watch)
+        images, scores = self._enlarged(small, rows, watch, known)
+        kept = scores.get("kept", np.zeros(len(small))) * self._is_of_photos
+        if kept.all():
+            return images, scores
         with watch("score"):
-            scores = scores | {"consistency": self._consistency(images, small)}
+            agreement = np.where(kept, np.nan, self._consistency(images, small))
+            scores = scores | {"consistency": agreement}
             if truth is not None:
                 plain = self.scoring(self.model.plain(small), truth)
                 scores |= self.scoring(images, truth)
                 scores |= {f"{name}_bicubic": values for name, values in plain.items()}
         return images, scores
 
-    def _enlarged(self, small: Faces, rows: Array, watch: Stopwatch) -> Restored:
+    def _enlarged(
+        self, small: Faces, rows: Array, watch: Stopwatch, known: Columns | None = None
+    ) -> Restored:
         if self.stand_in:
             return self.stand_in(small, rows, watch)
+        hints = None
+        if known and "crop_x" in known:
+            hints = _locate_faces(known, self.degradation.scale if self.degradation else 1)
         with watch("restore"):
-            return self.model.restore(small)
+            return self.model.restore(small, hints, enlarge_kept=not self._is_of_photos)
 
     def _consistency(self, images: Faces, small: Faces) -> Array:
         model, given = self.model, luminance(split_alpha(small)[0])
         given = cover(given, model.small_size) if model.small_size else given
-        reduce = (self.degradation or model.recipe.degradation).operator(Size.of(images))
-        return consistency(_colors(images), given, reduce)
+        reduce, scale = (self.degradation or model.recipe.degradation).operator, model.recipe.scale
+        # A huge image is measured in bands, to bound the scratch memory.
+        squares = np.zeros(len(small))
+        for rows in spans(given.shape[1], _BAND_PIXELS // (scale * images.shape[2])):
+            band = _drop_alpha(images[:, scale * rows.start : scale * rows.stop])
+            error = consistency(band, given[:, rows], reduce(Size.of(band)))
+            squares += (rows.stop - rows.start) * error.astype(float) ** 2
+        return np.sqrt(squares / given.shape[1]).astype(np.float32)
 
-    def _framed(self, found: Rows, row: int, image: Faces) -> Faces:
+    def _frame(self, found: Rows, row: int, image: Faces) -> Faces:
+        """Bring one result to the size `frame`. A face from a photo is centred and upright."""
         assert self.frame
         if not image.size:
             return image
-        columns = found.columns
-        if not self._keeps_large_faces:
+        if not self._is_of_photos:
             return as_rgb(cover(over_white(image)[None], self.frame))[0]
-        corner = int(columns["crop_y"][row]), int(columns["crop_x"][row])
-        box = [columns[name][row] for name in BOX_COLUMNS]
-        return framed(image, Window(*corner, *found.images[row].shape[:2]), box, self.frame)
+        hints = _locate_faces(found[row : row + 1].columns, 1)
+        turns = int(count_turns(hints.landmarks)[0])
+        size = Size(*self.frame[:: -1 if turns % 2 else 1])
+        crop = Window(0, 0, *found.images[row].shape[:2])
+        return np.rot90(framed(image, crop, hints.boxes[0], size), turns).copy()
 
-    def _refusal(self, size: Size) -> str:
+    def _explain_refusal(self, size: Size) -> str:
         if self.degradation:
             return f"it is {size}, which cannot be reduced to a size that this model takes"
+        if large := self.model.output_size(size):
+            return (
+                f"oversized: it is {size} and would become {large}, and the limit is "
+                f"{LARGEST_ENLARGED_PIXELS // 10**6} megapixels; restore it at a smaller --scale"
+            )
         return f"it is {size}, and this model takes {self.model.takes}"
 
 
 def carried_columns(available: Mapping[str, str]) -> dict[str, str]:
-    """Of an input's further columns, those that say where each face came from."""
+    """Return the input's columns that say where in a photo each face came from."""
     return {name: kind for name, kind in CROP_COLUMNS.items() if name in available}
 
 
-def _changed(found: Rows, old: Columns, part: Part) -> Array:
+def _find_changed(found: Rows, old: Columns, part: Part) -> Array:
+    """Return the rows whose stored result is missing, or was made from another input."""
     was = {name: old[name][: len(found)] for name in found.columns if name in old}
     status, ok = was["status"], found.ok
     if (status == PENDING).all():
@@ -216,9 +289,25 @@ def _changed(found: Rows, old: Columns, part: Part) -> Array:
     return np.flatnonzero(~same)
 
 
-def _boxes(columns: Columns) -> Array:
-    return np.column_stack([columns[name] for name in BOX_COLUMNS])
+def _choose_scales(found: Rows) -> Array:
+    """Return each row's scale by the size of its photo, or by its own if it came from none."""
+    sizes = [image.shape[:2] for image in found.images]
+    if "photo_height" in found.columns:
+        sizes = [*zip(found.columns["photo_height"], found.columns["photo_width"], strict=True)]
+    return np.array([auto_scale(Size(*map(int, size))) for size in sizes], np.uint8)
 
 
-def _colors(faces: Faces) -> Faces:
+def _locate_faces(known: Columns, reduction: int) -> Hints:
+    """Move boxes and landmarks from their photos' pixels to those that the model is given."""
+    unknown = np.full(len(known["x"]), np.nan)
+    zoom = known.get("crop_scale", unknown)
+    zoom = np.where(zoom > 0, zoom, 1)[:, None] / reduction
+    corner = np.column_stack([known["crop_x"], known["crop_y"]])
+    boxes = np.column_stack([known[name] for name in ("x", "y", "width", "height")])
+    boxes[:, :2] -= corner
+    points = np.column_stack([known.get(name, unknown) for name in LANDMARK_COLUMNS])
+    return Hints(boxes * zoom, (points.reshape(-1, 5, 2) - corner[:, None]) * zoom[:, None])
+
+
+def _drop_alpha(faces: Faces) -> Faces:
     return faces if faces.ndim == 3 else faces[..., :3] if faces.shape[3] > 2 else faces[..., 0]

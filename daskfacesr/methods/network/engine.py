@@ -1,10 +1,11 @@
 """ONNX Runtime. No other module imports it, so that none can do so with its telemetry on."""
 
 import os
+import platform
 from types import ModuleType
 from typing import Any
 
-from daskfacesr.errors import Refused
+from daskfacesr.errors import Refused, RunFailed
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read once, by the import below
 
@@ -21,34 +22,84 @@ _FATAL_ONLY = 4
 """Its log would repeat, on stderr, the errors that it raises."""
 
 
-def session(onnx: bytes, *, pooled: bool = True) -> Any:
-    """An `InferenceSession` on one thread. Several threads may call its `run` at once.
+def session(onnx: bytes, *, pooled: bool = True, device: str = "cpu") -> Any:
+    """Load a network to run on one thread. Several threads may call its `run` at once.
 
     A pool of memory spares large images their page faults, but grows under many small shapes.
     """
+    provider = _find_provider(device, onnxruntime.get_available_providers())
+    if not provider:
+        raise _missing(device)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY
     # It would keep a memory plan for each input shape that it has seen.
     options.enable_mem_pattern = False
     options.enable_cpu_mem_arena = pooled
-    # A graph may name files to take weights from. Under this path there can be none.
-    options.add_session_config_entry(
-        "session.model_external_initializers_file_folder_path", os.devnull
-    )
+    options.add_session_config_entry("session.load_model_format", "ONNX")
     try:
-        return onnxruntime.InferenceSession(
-            onnx, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        _require_self_contained(onnx)
+        loaded = onnxruntime.InferenceSession(
+            onnx, options, providers=[provider], enable_fallback=False
         )
     except Exception as error:  # its errors share no base class
         raise Refused(
             f"ONNX Runtime cannot load this network: {str(error).strip()} "
             "Use an undamaged ONNX file that holds all its weights, or fit the model again."
         ) from error
+    # A provider whose libraries or driver are missing is dropped, with only a line in the log.
+    if provider not in loaded.get_providers():
+        raise _missing(device)
+    return loaded
+
+
+def _require_self_contained(onnx: bytes) -> None:
+    """Raise if the graph names another file, for its weights or for compiled code."""
+    if b"location" not in onnx and b"EPContext" not in onnx:  # spares nearly every graph a parse
+        return
+    from google.protobuf.message import Message
+    from onnx import ModelProto
+
+    parts: list[Any] = [ModelProto.FromString(onnx)]
+    while parts:
+        part = parts.pop()
+        if getattr(part, "external_data", None) or getattr(part, "op_type", "") == "EPContext":
+            raise ValueError("It names other files to load.")
+        for field, value in part.ListFields():
+            if field.message_type:
+                parts.extend([value] if isinstance(value, Message) else value)
+
+
+def require_known_device(device: str) -> None:
+    """Refuse a name that no build of ONNX Runtime has. The workers' build may differ from ours."""
+    if not _find_provider(device, providers := onnxruntime.get_all_providers()):
+        names = ", ".join(map(_device_name, _on_device(providers)))
+        raise Refused(f"--device is {device!r}. Choose {names}.")
+
+
+def _find_provider(device: str, providers: list[str]) -> str | None:
+    return next((name for name in _on_device(providers) if _device_name(name) == device), None)
+
+
+def _on_device(providers: list[str]) -> list[str]:
+    """Leave out Azure's provider, which sends the input to a server that the graph names."""
+    return [name for name in providers if name != "AzureExecutionProvider"]
+
+
+def _device_name(provider: str) -> str:
+    return provider.removesuffix("ExecutionProvider").lower()
+
+
+def _missing(device: str) -> RunFailed:
+    return RunFailed(
+        f"ONNX Runtime cannot use the device {device} on {platform.node()}. Install a build that "
+        "can, such as onnxruntime-gpu for cuda, and its drivers, on every worker; or leave out "
+        "--device to use the CPU."
+    )
 
 
 def quantization() -> ModuleType:
-    """Its quantiser, which only a fit needs and which is slow to import."""
+    """Import the quantiser, which is slow to import and which only a fit needs."""
     from onnxruntime import quantization
 
     return quantization

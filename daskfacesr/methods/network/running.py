@@ -26,11 +26,11 @@ def batch_rows(size: Size) -> int:
     return max(1, _CACHED_PIXELS // size.pixels)
 
 
-def runner(graph: bytes | Array) -> Restorer:
+def runner(graph: bytes | Array, device: str = "cpu") -> Restorer:
     from daskfacesr.methods.network.engine import session  # slow to import
 
-    for_small = session(bytes(graph), pooled=False)
-    for_large = cache(lambda: session(bytes(graph)))
+    for_small = session(bytes(graph), pooled=False, device=device)
+    for_large = cache(lambda: session(bytes(graph), device=device))
 
     def run(batch: Faces) -> Faces:
         network = for_large() if Size.of(batch).pixels > _POOLED_PIXELS else for_small
