@@ -8,9 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
+import daskfacesr
 from daskfacesr.errors import Refused
 from daskfacesr.io.location import Location
 from daskfacesr.store.lease import lease
+from tests.samples import read, write_folder
 
 
 @pytest.fixture
@@ -57,3 +59,25 @@ def test_a_run_that_lost_its_lease_leaves_the_new_one_alone(file, monkeypatch):
     with lease(file, file.parent):
         file.write(b'{"host": "elsewhere"}')
     assert file.read() == b'{"host": "elsewhere"}'
+
+
+def test_outputs_with_and_without_zarr_in_their_name_keep_their_own_side_stores(
+    small, model, tmp_path
+):
+    for output, faces in ("run", small[:3]), ("run.zarr", small[3:7]):
+        source = write_folder(tmp_path / f"for {output}", faces)
+        daskfacesr.hallucinate(source, tmp_path / output, model=model)
+    for output, faces in ("run", small[:3]), ("run.zarr", small[3:7]):
+        again = daskfacesr.hallucinate(tmp_path / f"for {output}", tmp_path / output, model=model)
+        assert again.faces_computed == 0
+        assert (read(tmp_path / output) == model(faces)).all()
+
+
+def test_a_side_store_under_its_earlier_name_is_still_found(small, model, tmp_path):
+    source = write_folder(tmp_path / "in", small[:3])
+    daskfacesr.hallucinate(source, tmp_path / "run.zarr", model=model)
+    (tmp_path / "run.zarr").rename(tmp_path / "run")
+    assert daskfacesr.hallucinate(source, tmp_path / "run", model=model).faces_computed == 0
+    with pytest.raises(Refused, match="would use the side stores of"):
+        daskfacesr.hallucinate(source, tmp_path / "run.zarr", model=model, overwrite=True)
+    assert sorted(os.listdir(tmp_path)) == ["in", "run", "run.input.zarr"]

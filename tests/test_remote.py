@@ -17,7 +17,7 @@ import daskfacesr
 from daskfacesr.errors import BadImage
 from daskfacesr.io.listing import list_files
 from daskfacesr.io.location import Location
-from daskfacesr.io.remote import Remote
+from daskfacesr.io.zarr_store import open_store
 from daskfacesr.store.lease import lease
 from tests.image_samples import saved, tar
 from tests.processes import Processes, free_port, wait_for
@@ -87,12 +87,12 @@ def test_a_zip_on_s3_costs_only_the_members_that_are_read(s3, fetched):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for number in range(4):
             archive.writestr(f"{number}.png", b"%d" % number * 1000)
-            archive.writestr(f"{number}.mov", bytes(1 << 20))
+            archive.writestr(f"{number}.mov", bytes(4 << 20))
     s3.pipe_file("faces/in.zip", file.getvalue())
     source, entries, _, _ = list_files(BUCKET / "in.zip", BUCKET / "spool")
     images = entries.take([1, 3, 5, 7])
     assert [*source.read_many(images)] == [b"%d" % number * 1000 for number in range(4)]
-    assert sum(fetched) < 40_000
+    assert sum(fetched) < 1.1 * 2**20  # one block of its start
 
 
 def test_folders_patterns_lists_and_single_files_on_s3(s3):
@@ -112,6 +112,13 @@ def test_folders_patterns_lists_and_single_files_on_s3(s3):
         source.read(before)
 
 
+@pytest.mark.parametrize("pattern", ["in/00?.png", "i?/00[0-9].png", "**/00?.png"])
+def test_a_question_mark_is_a_wildcard_on_s3(s3, pattern, unseen, tmp_path):
+    s3.put(str(write_folder(tmp_path / "in", unseen[:12])), "faces/in", recursive=True)
+    daskfacesr.ingest(f"s3://faces/{pattern}", tmp_path / "faces.zarr")
+    assert (read(tmp_path / "faces.zarr") == unseen[:10]).all()
+
+
 def test_a_folder_made_in_a_console_is_empty(s3):
     s3.call_s3("put_object", Bucket="faces", Key="out.zarr/")
     folder = BUCKET / "out.zarr"
@@ -121,12 +128,12 @@ def test_a_folder_made_in_a_console_is_empty(s3):
 
 
 def test_a_stale_lease_on_s3_is_taken_over_however_the_server_words_its_refusal(s3, monkeypatch):
-    file, exists = BUCKET / "out.zarr/lease", Remote.exists
+    file, exists = BUCKET / "out.zarr/lease", Location.exists
     file.write(b'{"host": "elsewhere", "pid": 1}')
     monkeypatch.setattr("daskfacesr.store.lease._STALE_SECONDS", 0.3)
     # As when the other run wrote between our look and our write: the server answers 412.
     looks = iter([False])
-    monkeypatch.setattr(Remote, "exists", lambda self: next(looks, True) and exists(self))
+    monkeypatch.setattr(Location, "exists", lambda self: next(looks, True) and exists(self))
     with lease(file, file.parent):
         assert b"elsewhere" not in file.read()
     assert not file.exists()
@@ -135,7 +142,7 @@ def test_a_stale_lease_on_s3_is_taken_over_however_the_server_words_its_refusal(
 def test_a_lost_network_is_an_oserror_and_never_a_damaged_file(s3, monkeypatch):
     place = BUCKET / "in.zip"
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr("a.png", bytes(100_000))
+        archive.writestr("a.png", bytes(2 << 20))
     place.write(file.getvalue())
     source, entries, _, _ = list_files(place, BUCKET / "spool")
     call = AioBaseClient._make_api_call
@@ -155,7 +162,7 @@ def test_a_lost_network_is_an_oserror_and_never_a_damaged_file(s3, monkeypatch):
             *(place.exists, place.is_file, place.size, place.children, place.sizes, place.remove),
             lambda: place.write(b""),
             lambda: source.read(entries[0]._replace(key=entries[0].key._replace(start=1))),
-            lambda: zarr.open_group(place.zarr_store(read_only=True), mode="r"),
+            lambda: zarr.open_group(open_store(place, read_only=True), mode="r"),
         ):
             with pytest.raises(OSError, match="Could not connect"):
                 request()

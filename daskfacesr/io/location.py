@@ -1,19 +1,23 @@
 """A local path or an fsspec URL. It holds no credentials, so it can travel in a task.
 
-Every method reports a failure as OSError, for a remote place too.
+Every method reports a failure as OSError, whatever the file system.
 """
 
+import glob
+import io
 import os
-from collections.abc import Callable, Iterable
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any, Literal, TypeVar
-from urllib.parse import urlsplit
+
+import fsspec
 
 from daskfacesr.errors import Refused
-from daskfacesr.io.disk import Disk
-from daskfacesr.io.remote import REQUESTS_AT_ONCE, Remote
+from daskfacesr.io import remote
 
 PathLike = str | os.PathLike[str]
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
@@ -23,6 +27,17 @@ UNFINISHED_MARK = "daskfacesr-is-writing-this-export"
 """A file in that folder, which tells it from a user's own folder of the same name."""
 EXPORT_MARK = ".daskfacesr-export"
 """A file at the top of every export."""
+SIDE_STORES = ("input", "bank", "photos", "model")
+
+# In zip://a/b.png::s3://c/d.zip, these are "zip://a", "/b.png" and "::s3://c/d.zip".
+_URL = re.compile(r"(.*?://[^/]*?)(/.*?|)(::.*|)", re.DOTALL)
+# A password, which may contain a slash; a query; or over HTTP any login or "?". The colon in
+# github://owner:name@commit is no password, and a "?" elsewhere is a wildcard.
+_SECRET = re.compile(
+    r"(?<!git)(?<!github)://[^/:]*:(?![:\d]+(/|$)|:)[^@]*@|\?[\w-]+=|https?://([^/]*@|.*\?)"
+)
+_DISK = fsspec.filesystem("file")
+_MISSING = (FileNotFoundError, NotADirectoryError)
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -33,24 +48,22 @@ class Location:
 
     @classmethod
     def parse(cls, given: PathLike) -> "Location":
+        """Check what a user gave. Refuse a URL that holds a secret or cannot be opened."""
         text = os.fspath(given).removeprefix("file://")
         if not text:
             raise Refused("A path is empty. Check that the variable it came from is set.")
         if "://" not in text:
             # Absolute, because workers have their own working directory.
             return cls(os.path.abspath(os.path.expanduser(text)))
-        for link in text.split("::"):
-            parts = urlsplit(link)
-            # A secret key can contain a slash, which ends what urlsplit takes for the host.
-            if parts.query or "@" in parts.netloc or (":" in parts.netloc and "@" in link):
-                raise Refused(
-                    f"The {parts.scheme}:// address has a login or a query in it, which would "
-                    "end up in stores and logs. Put credentials in the environment instead."
-                )
+        if _SECRET.search(text):
+            raise Refused(
+                f"The {text.partition('://')[0]}:// address has a login or a query in it, which "
+                "would end up in stores and logs. Put credentials in the environment instead."
+            )
         location = cls(text.rstrip("/"))
         try:
-            _ = location.path
-        except (ImportError, ValueError) as error:
+            location.resolve()
+        except Exception as error:  # a missing package, or any client library's failure to log in
             hint = " Install the s3 extra: pip install '.[s3]'." if "s3://" in text else ""
             raise Refused(f"Cannot open {text}: {error}.{hint}") from None
         return location
@@ -63,9 +76,10 @@ class Location:
         if not relative:
             return self
         if self.is_local:
-            return Location(self._as_folder(self.url) + relative.replace("/", os.path.sep))
-        inner, *outer = self.url.split("::")
-        return Location("::".join([f"{inner}/{relative}", *outer]))
+            return Location(os.path.join(self.url, "") + relative.replace("/", os.path.sep))
+        top, path, container = self._split()
+        separator = "" if (top + path).endswith("://") else "/"
+        return Location(f"{top}{path}{separator}{relative}{container}")
 
     @property
     def is_local(self) -> bool:
@@ -73,7 +87,7 @@ class Location:
 
     @property
     def path(self) -> str:
-        return self._system.path
+        return self.url if self.is_local else self.resolve()[1]
 
     @property
     def name(self) -> str:
@@ -81,98 +95,233 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        """The top of a disk or a bucket is its own parent."""
+        """The folder that holds this. The top of a disk or a bucket is its own parent."""
         if self.is_local:
             return Location(os.path.dirname(self.url))
-        inner, *outer = self.url.split("::")
-        scheme, _, path = inner.partition("://")
-        return Location("::".join([f"{scheme}://{path.rpartition('/')[0] or path}", *outer]))
+        top, path, container = self._split()
+        if container and not path:  # an archive has no host or bucket, so this is a member
+            top = top.partition("//")[0] + "//"
+        return Location(top + path.rpartition("/")[0] + container)
+
+    @property
+    def is_object_store(self) -> bool:
+        """Whether files appear whole by themselves, need no folders, and are slow one by one."""
+        return not self.is_local and bool(self.resolve()[0].async_impl)
+
+    @property
+    def requests_at_once(self) -> int:
+        """How many requests to overlap. Over SFTP or FTP, each thread would have to log in."""
+        return 16 if self.is_object_store else 1
+
+    def resolve(self) -> tuple[Any, str]:
+        """Return the fsspec file system, and this place's path in it."""
+        if self.is_local:
+            return _DISK, self.url
+        # fsspec sees only the top, since it would take a "?" or "#" in a name for more than that.
+        top, path, container = self._split()
+        # A cached listing would hide the receipts that workers have written since. Some clients
+        # pass an option that they do not know on to their connection, so not all get this one.
+        is_async = fsspec.get_filesystem_class(top.partition(":")[0]).async_impl
+        options = {"use_listings_cache": False} if is_async else {}
+        with remote.raise_as_oserror(self.url):
+            files, root = fsspec.url_to_fs(top + container, **options)
+        if not is_async:
+            files.invalidate_cache()
+        return files, root.rstrip("/") + path if path else root
 
     def relative_to(self, folder: "Location") -> str:
         return self.path[len(folder.path) :].replace(os.path.sep, "/").lstrip("/")
 
     def beside(self, role: str) -> "Location":
-        """For out.zarr and the role `model`, out.model.zarr."""
-        return Location(f"{self.url.removesuffix('.zarr')}.{role}.zarr")
+        """Return a side store: out.model.zarr for out.zarr and the role `model`, or out.model."""
+        usual = Location(f"{self.url.removesuffix('.zarr')}.{role}.zarr")
+        if self.url.endswith(".zarr"):
+            return usual
+        # Earlier versions gave `out` the side stores that are now those of out.zarr alone.
+        own = Location(f"{self.url}.{role}")
+        is_older = usual.exists() and not (own.exists() or Location(f"{self.url}.zarr").exists())
+        return usual if is_older else own
 
     def contains(self, other: "Location") -> bool:
-        """True for the same place too, and through symbolic links."""
+        """Tell whether `other` is this place or below it, even through symbolic links."""
         outer, inner = (
-            x._as_folder(os.path.normcase(os.path.realpath(x.url)) if x.is_local else x.url)
+            os.path.join(os.path.normcase(os.path.realpath(x.url)), "") if x.is_local else f"{x}/"
             for x in (self, other)
         )
         return inner.startswith(outer)
 
+    def info(self) -> dict[str, Any]:
+        """Return fsspec's details of what is here, which are empty if nothing is."""
+        # fsspec's own `exists` would take a failed request for a missing file.
+        with suppress(*([OSError] if self.is_local else _MISSING)):
+            return dict(self._call("info"))
+        return {}
+
     def exists(self) -> bool:
-        return self._system.exists()
+        return bool(self.info())
 
     def is_file(self) -> bool:
-        return self._system.is_file()
+        return self.info().get("type") == "file"
 
     def size(self) -> int:
-        return self._system.size()
+        size = self._call("size")  # an HTTP server need not say
+        return len(self.read()) if size is None else int(size)
 
     def children(self) -> list[str]:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return sorted(self._system.children())
+        """Return the sorted names in this folder, or none if it is not there."""
+        with suppress(*_MISSING):
+            if self.is_local:
+                return sorted(os.listdir(self.url))
+            return sorted({*self._relative(self._call("ls", detail=False))} - {""})
         return []
 
+    def files(self) -> dict[str, dict[str, Any]]:
+        """Return the details of every file below here, by relative name. Its own name is empty."""
+        # fsspec's walk of a server's folders would take one that it cannot list for empty.
+        options = {} if self.is_local or self.is_object_store else {"on_error": _raise}
+        found = self._call("find", detail=True, **options)
+        # An object store's console makes a folder by writing an empty object, "folder/".
+        paths = [path for path in found if not path.endswith("/")]
+        details = (found[path] or self.info() for path in paths)
+        return dict(zip(self._relative(paths), details, strict=True))
+
     def sizes(self) -> dict[str, int]:
-        """Every file below here, by relative name."""
-        return self._system.sizes()
+        return {name: info["size"] for name, info in self.files().items()}
 
     def glob(self, pattern: str) -> list[str]:
-        return sorted(name.rstrip("/") for name in self._system.glob(pattern))
+        """Return the sorted relative names below here that match a shell's `pattern`."""
+        if self.is_local:  # fsspec's would enter hidden folders, and not follow links
+            found = glob.glob(pattern, root_dir=self.url, recursive=True)
+            return sorted(name.replace(os.sep, "/").rstrip("/") for name in found)
+        files, path = self.resolve()
+        with remote.raise_as_oserror(self.url):
+            return sorted(self._relative(files.glob(posixpath.join(glob.escape(path), pattern))))
 
-    def open(self, mode: Literal["rb", "wb"]) -> AbstractContextManager[IO[bytes]]:
-        return self._system.open(mode)
+    @contextmanager
+    def open(self, mode: Literal["rb", "wb"]) -> Iterator[IO[bytes]]:
+        if mode == "wb":
+            self._make_parent()
+        if self.is_local:
+            with open(self.url, mode) as file:
+                yield file
+        elif mode == "rb":
+            with remote.open_ranges(self.read, self.size()) as file:
+                yield file
+        else:
+            upload = self._call("open", "wb")
+            upload.write = remote.raise_as_oserror(self.url)(upload.write)
+            yield upload
+            with remote.raise_as_oserror(self.url):
+                upload.close()
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
-        return self._system.read(start, end)
+        if end == (start or 0):
+            return b""
+        if (start or end) and self.url.startswith(("http://", "https://")):
+            with remote.raise_as_oserror(self.url):
+                if remote.ignores_ranges(*self.resolve()):
+                    return remote.read_download(*self.resolve(), start or 0, end)
+        return bytes(self._call("cat_file", start=start, end=end))
 
     def write(self, content: bytes) -> None:
-        self._system.write(content)
+        self._make_parent()
+        self._call("pipe_file", content)
 
     def create(self, content: bytes) -> bool:
-        """Write a file unless there is one, in one step. Returns whether it did."""
-        return self._system.create(content)
+        """Write a file unless there is one, in one step if the file system can. Say if it did."""
+        self._make_parent()
+        if self.exists():  # some servers ignore the condition below
+            return False
+        try:
+            if self.is_local:
+                with open(self.url, "xb") as file:
+                    file.write(content)
+            else:
+                self._call("pipe_file", content, mode="create")
+        except OSError as error:
+            # Servers word a failed condition in many ways, so see whether that was the cause.
+            if isinstance(error, FileExistsError) or (not self.is_local and self.exists()):
+                return False
+            raise
+        return True
 
-    def replacing(self, temporary: "Location") -> AbstractContextManager[IO[bytes]]:
-        """Write a file that appears whole or not at all."""
-        return self._system.replacing(temporary.path)
+    @contextmanager
+    def replacing(self, temporary: "Location") -> Iterator[IO[bytes]]:
+        """Open a file to write, which appears whole or not at all."""
+        if self.is_object_store:
+            yield (upload := io.BytesIO())
+            self.write(upload.getvalue())
+            return
+        try:
+            with temporary.open("wb") as file:
+                yield file
+            temporary.move_to(self)
+        except BaseException:
+            with suppress(OSError):
+                temporary.remove()
+            raise
 
     def replace(self, content: bytes, temporary: "Location") -> None:
         with self.replacing(temporary) as file:
             file.write(content)
 
     def move_to(self, other: "Location") -> None:
-        """One file, within a file system. `other` is replaced whole or not at all."""
-        self._system.move_to(other.path)
+        """Move one file within a file system. `other` is replaced whole or not at all."""
+        other._make_parent()
+        if self.is_local:
+            os.replace(self.url, other.url)  # fsspec's would copy on Windows
+        elif self.is_object_store:  # their `mv` and `rm` take [ ] * ? in a name for a pattern
+            self._call("cp_file", other.path)
+            self._call("rm_file")
+        else:
+            self._call("mv", other.path)
 
     def remove(self) -> None:
         """Delete this file, or this folder and all in it, if it is there."""
         with suppress(FileNotFoundError):
-            self._system.remove()
+            if self.is_local:
+                self._call("rm", recursive=True)
+            elif self.is_object_store:
+                with remote.raise_as_oserror(self.url):
+                    self.map(self.resolve()[0].rm_file, self._call("find"))
+            elif self.is_file():
+                self._call("rm_file")
+            else:
+                for name in self.children():
+                    (self / name).remove()
+                self.remove_if_empty()
 
     def remove_if_empty(self) -> None:
-        if self.is_local:
+        if not self.is_object_store:
             with suppress(OSError):
-                os.rmdir(self.url)
+                self._call("rmdir")
 
     def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-        """Many small requests to this place: overlapped when each one waits on a network."""
-        if self.is_local:
+        """Make many small requests to this place, overlapped where that helps."""
+        if (threads := self.requests_at_once) == 1:
             return list(map(function, items))
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(function, items))
 
-    def zarr_store(self, *, read_only: bool) -> Any:
-        return self._system.zarr_store(read_only)
+    def _split(self) -> tuple[str, ...]:
+        parts = _URL.fullmatch(self.url)
+        assert parts, self.url
+        return parts.groups()
 
-    @property
-    def _system(self) -> Disk | Remote:
-        return Disk(self.url) if self.is_local else Remote(self.url)
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        files, path = self.resolve()
+        with remote.raise_as_oserror(self.url):
+            return getattr(files, method)(path, *arguments, **options)
 
-    def _as_folder(self, path: str) -> str:
-        separator = os.path.sep if self.is_local else "/"
-        return path.removesuffix(separator) + separator
+    def _relative(self, paths: Iterable[str]) -> list[str]:
+        start = len(self.path)
+        return [path[start:].strip("/") for path in paths]
+
+    def _make_parent(self) -> None:
+        if not self.is_object_store:
+            self.parent._call("makedirs", exist_ok=True)
+
+
+def _raise(error: OSError) -> None:
+    if not isinstance(error, _MISSING):
+        raise error

@@ -1,113 +1,82 @@
-"""What a Location does with an fsspec URL. It fails as a disk does: with OSError."""
+"""What fsspec leaves to its caller: one type of error, and servers that ignore byte ranges."""
 
-import glob
-import io
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from typing import IO, Any, Literal, cast
+import errno
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import IO, Any
 
-from daskfacesr.io.remote_files import RemoteFile, RequestFailed, Upload, requests_to
+from fsspec.spec import AbstractBufferedFile
+
+_BLOCK_BYTES = 1 << 20  # s3fs would fetch 50 MiB at every seek
+_DOWNLOADS = threading.Lock()
+
+
+@contextmanager
+def raise_as_oserror(url: str) -> Iterator[None]:
+    """Raise OSError, as a disk would, whatever the file system's client library raises."""
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise OSError(errno.EIO, f"Cannot use {url}: {error}") from error
+
+
+class _RequestFailed(BaseException):
+    """Carries a failed request through zipfile and tarfile, which would take it for bad data."""
+
+
+@contextmanager
+def open_ranges(read: Callable[[int, int], bytes], size: int) -> Iterator[IO[bytes]]:
+    """Open a buffered, seekable file that calls `read(start, end)` for its content."""
+
+    class File(AbstractBufferedFile):  # type: ignore[misc]
+        def _fetch_range(self, start: int, end: int) -> bytes:
+            try:
+                return read(start, end)
+            except OSError as error:
+                raise _RequestFailed(error) from None
+
+    try:
+        yield File(None, "", block_size=_BLOCK_BYTES, size=size)
+    except _RequestFailed as failure:
+        raise failure.args[0] from None
+
+
+@lru_cache(maxsize=4096)
+def ignores_ranges(http: Any, url: str) -> bool:
+    """Tell whether an HTTP server would answer a request for part of a file with all of it."""
+    try:
+        with http.open(url, cache_type="none") as file:
+            file.seek(1)
+            file.read(1)
+    except ValueError:
+        return True
+    return False
+
+
+def read_download(http: Any, url: str, start: int, end: int | None) -> bytes:
+    """Read part of a file from such a server. Each process downloads the file only once."""
+    with _DOWNLOADS:
+        file = _download(http, url, version=repr(http.info(url)))
+        file.seek(start)
+        return file.read(-1 if end is None else end - start)
+
+
+@lru_cache(maxsize=32)
+def _download(http: Any, url: str, version: str) -> IO[bytes]:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    http.get_file(url, file)
+    return file
+
 
 REQUESTS_AT_ONCE = 16
-# A cached listing would hide the receipts that workers have written since.
-_OPTIONS = {"use_listings_cache": False}
 
 
-class Remote:
-    def __init__(self, url: str) -> None:
-        import fsspec
+def Remote(url: str) -> Any:
+    from daskfacesr.io.location import Location
 
-        self._url = url
-        self._files, path = fsspec.url_to_fs(url, **_OPTIONS)
-        self.path = str(path)
-
-    def info(self) -> dict[str, Any]:
-        """Empty if nothing is there. fsspec's own `isfile` would hide a failed request."""
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return dict(self._ask("info"))
-        return {}
-
-    def exists(self) -> bool:
-        return bool(self.info())
-
-    def is_file(self) -> bool:
-        return self.info().get("type") == "file"
-
-    def size(self) -> int:
-        return int(self._ask("size"))
-
-    def children(self) -> list[str]:
-        # An object store's console makes a folder by writing an empty object, "folder/".
-        paths = set(self._ask("ls", detail=False)) - {f"{self.path}/"}
-        return list({path.rstrip("/").rpartition("/")[2] for path in paths})
-
-    def files(self) -> dict[str, dict[str, Any]]:
-        """What the store says of every file below here. A file's own name is empty."""
-        found = self._ask("find", detail=True)
-        return {self._relative(path): info for path, info in found.items() if path[-1] != "/"}
-
-    def sizes(self) -> dict[str, int]:
-        return {name: info["size"] for name, info in self.files().items()}
-
-    def glob(self, pattern: str) -> list[str]:
-        with requests_to(self._url):
-            return [*map(self._relative, self._files.glob(f"{glob.escape(self.path)}/{pattern}"))]
-
-    @contextmanager
-    def open(self, mode: Literal["rb", "wb"]) -> Iterator[IO[bytes]]:
-        if mode == "wb":
-            upload = self._ask("open", "wb")
-            yield cast(IO[bytes], Upload(upload, self._url))
-            with requests_to(self._url):
-                upload.close()
-            return
-        try:
-            yield cast(IO[bytes], RemoteFile(self.read, self.size()))
-        except RequestFailed as failure:
-            raise failure.args[0] from None
-
-    def read(self, start: int | None, end: int | None) -> bytes:
-        return b"" if end == (start or 0) else bytes(self._ask("cat_file", start=start, end=end))
-
-    def write(self, content: bytes) -> None:
-        self._ask("pipe_file", content)
-
-    def create(self, content: bytes) -> bool:
-        if self.exists():  # some servers ignore the condition below
-            return False
-        try:
-            self._ask("pipe_file", content, mode="create")
-        except OSError:
-            # Servers word a failed condition in many ways, so see whether that was the cause.
-            if self.exists():
-                return False
-            raise
-        return True
-
-    @contextmanager
-    def replacing(self, temporary: str) -> Iterator[IO[bytes]]:
-        """An upload appears whole or not at all by itself."""
-        yield (upload := io.BytesIO())
-        self.write(upload.getvalue())
-
-    def move_to(self, other: str) -> None:
-        self._ask("cp_file", other)
-        self._ask("rm_file")
-
-    def remove(self) -> None:
-        # `rm` would take [ ] * ? in the path for a pattern.
-        with requests_to(self._url), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            list(pool.map(self._files.rm_file, self._files.find(self.path)))
-
-    def zarr_store(self, read_only: bool) -> Any:
-        from daskfacesr.io.remote_store import RemoteStore
-
-        return RemoteStore.from_url(self._url, _OPTIONS, read_only=read_only)
-
-    def _ask(self, method: str, *arguments: Any, **options: Any) -> Any:
-        with requests_to(self._url):
-            return getattr(self._files, method)(self.path, *arguments, **options)
-
-    def _relative(self, path: str) -> str:
-        return path[len(self.path) :].lstrip("/")
+    return Location(url)

@@ -14,6 +14,7 @@ from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array, strings
 from daskfacesr.io.location import ZARR_MARKERS, Location
 from daskfacesr.io.source import LABELS, UNREADABLE, Columns, Rows, Source, face_shape, label_rows
+from daskfacesr.io.zarr_store import open_store
 from daskfacesr.limits import LARGEST_CHUNK_BYTES
 
 _TALLEST_READ_BYTES = 256 << 20
@@ -100,7 +101,7 @@ class ZarrFaces(Source):
 
     @cached_property
     def _root(self) -> Any:
-        store = self.location.zarr_store(read_only=True)
+        store = open_store(self.location, read_only=True)
         # In a zip, a failed read is a damaged member.
         zipped = self.location.url.startswith("zip://")
         return zarr.open(store=store if zipped else _Reaching(store), mode="r")

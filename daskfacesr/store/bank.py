@@ -17,7 +17,7 @@ from daskfacesr.store.store import Store
 
 
 class Bank:
-    """Reads its source once to identify it, and again for whichever rows a method asks for."""
+    """A bank is read once for its checksum, and again for whichever rows a method asks for."""
 
     def __init__(self, source: Source, scale: int, *, color: bool = False) -> None:
         self.source, self.scale, self.color = source, scale, color
@@ -30,25 +30,36 @@ class Bank:
             self.rows = self.rows[np.argsort(labels["name"][self.rows], kind="stable")]
         self.names, self.subjects = labels["name"][self.rows], labels["subject"][self.rows]
 
-        digest, signed = hashlib.sha256(), []
+        checksum, former, signed = hashlib.sha256(), hashlib.sha256(), []
         for part in spans(len(self.rows), source.block):
-            positions, parts = [], []
+            found: dict[int, tuple[Faces, Array]] = {}
             for where, batch in group_by_shape(source.take(self.rows[part]).images):
-                faces = self._prepared(batch)
-                digest.update(np.ascontiguousarray(faces).data)
-                positions.append(where)
-                parts.append(signatures(luminance(faces)))
-            signed.append(np.concatenate(parts)[np.argsort(np.concatenate(positions))])
-        self.signatures, self.checksum = np.concatenate(signed), digest.hexdigest()[:16]
+                faces = np.ascontiguousarray(self._prepare(batch))
+                former.update(faces.data)
+                pairs = zip(faces, signatures(luminance(faces)), strict=True)
+                found.update(zip(where.tolist(), pairs, strict=True))
+            for position in sorted(found):
+                checksum.update(found[position][0].data)
+                signed.append(found[position][1])
+        self.signatures, self.checksum = np.stack(signed), checksum.hexdigest()[:16]
+        self._former_checksum = former.hexdigest()[:16]
+
+    def adopt(self, stored: str | None) -> None:
+        """Keep a saved model's checksum of this bank, if an earlier version worked it out.
+
+        Those took a bank of many sizes size by size, so the value depended on the chunks.
+        """
+        if stored == self._former_checksum:
+            self.checksum = self._former_checksum
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, rows: Array) -> Faces:
-        """`rows` count usable faces only."""
+        """Return the faces in `rows`, which count usable faces only."""
         faces = np.empty((len(rows), *self.shape[1:]), np.uint8)
         for part in spans(len(rows), self.source.block):
-            faces[part] = self._prepared(np.asarray(self.source.take(self.rows[rows[part]]).images))
+            faces[part] = self._prepare(np.asarray(self.source.take(self.rows[rows[part]]).images))
         return faces
 
     @property
@@ -58,11 +69,11 @@ class Bank:
         return (len(self), *size, *([3] if self.color else []))
 
     def fingerprints(self) -> Arrays:
-        """What a model keeps, so that --simulate can tell its bank's faces and people."""
+        """Return what a model keeps so that --simulate can tell its bank's faces and people."""
         people = person_prints(self.names, self.subjects)
         return {"bank_signatures": self.signatures, "bank_people": people}
 
-    def _prepared(self, faces: Faces) -> Faces:
+    def _prepare(self, faces: Faces) -> Faces:
         faces = faces[..., :3] if faces.ndim == 4 else faces
         faces = crop_to_scale(faces, self.scale) if min(Size.of(faces)) >= self.scale else faces
         return with_channels(faces, (3,)) if self.color else luminance(faces)

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from daskfacesr.errors import Refused
-from daskfacesr.io.location import Location
+from daskfacesr.io.location import SIDE_STORES, Location
 from daskfacesr.store import migrations
 from daskfacesr.store.lease import lease
 from daskfacesr.version import __version__
@@ -83,7 +83,8 @@ def find_earlier(location: Location, kind: str) -> Attributes | None:
 def claim(location: Location, kind: str) -> Iterator[None]:
     """Be the only driver writing here. Leaves no trace if nothing gets written."""
     find_earlier(location, kind)
-    existed = location.exists()
+    if not (existed := location.exists()):
+        _require_own_side_stores(location)
     try:
         with lease(location / BOOKKEEPING / _LEASE, location):
             yield
@@ -133,6 +134,14 @@ def write_metadata(
     location.map(lambda name: write(location / name, listed[name]), changed)
     consolidated = {"kind": "inline", "must_understand": False, "metadata": listed}
     write(location, _GROUP | {"attributes": attributes, "consolidated_metadata": consolidated})
+
+
+def _require_own_side_stores(location: Location) -> None:
+    """Refuse a new out.zarr beside an `out` that earlier versions gave the same side stores."""
+    older = Location(location.url.removesuffix(".zarr"))
+    shared = (older.beside(role) == location.beside(role) for role in SIDE_STORES)
+    if older != location and any(shared) and read_attributes(older):
+        raise Refused(f"{location} would use the side stores of {older}. Choose another output.")
 
 
 def _holds_only_our_traces(location: Location) -> bool:

@@ -38,7 +38,7 @@ def open_faces(store: Location) -> Source:
 
 def find_source(location: Location) -> Location:
     """For a store that a job ingested beside its output, the files that the user named."""
-    if location.name.endswith((".input.zarr", ".bank.zarr")):
+    if location.name.removesuffix(".zarr").endswith((".input", ".bank")):
         with suppress(Refused, OSError):
             return Location((groups.read_attributes(location) or {}).get("source") or location.url)
     return location
