@@ -1,17 +1,15 @@
 """What we write, as another program reads it."""
 
 import io
-import struct
 
 import numpy as np
 import pytest
 from PIL import Image
-from PIL.ExifTags import IFD, Base
 
 from daskfacesr.errors import BadImage
-from daskfacesr.io.encoders import ENCODINGS, encode
-from daskfacesr.io.image_files import decode, upright_exif
-from tests.image_samples import heic, saved
+from daskfacesr.io.decode import decode, open_image
+from daskfacesr.io.encode import encode, matching_encoding
+from tests.image_samples import heic, jxl, saved
 from tests.samples import farthest, tinted
 
 
@@ -62,37 +60,24 @@ def test_a_picture_too_wide_for_its_format_names_one_that_works():
         encode(np.zeros((1, 20_000), np.uint8), "webp")
 
 
-@pytest.mark.parametrize("encoding", ENCODINGS)
-def test_a_copy_keeps_date_and_place_and_loses_what_described_the_old_pixels(unseen, encoding):
-    exif = Image.Exif()
-    exif[Base.Orientation], exif[Base.Make], exif[Base.ImageWidth] = 6, "Acme", 44
-    exif[IFD.Exif] = {Base.DateTimeOriginal: "2001:02:03 04:05:06", Base.ExifImageWidth: 44}
-    exif[IFD.GPSInfo] = {1: "N", 2: (51.0, 30.0, 0.0)}
-    tags = exif.tobytes()
-    photos = [saved(unseen[0], kind, exif=tags) for kind in ("jpeg", "png", "webp", "tiff")]
-    for photo in *photos, heic(unseen[0], exif=tags):
-        copy = opened(encode(decode(photo), encoding, exif=upright_exif(photo)))
-        kept = copy.getexif()
-        assert (copy.size, kept[Base.Make]) == ((56, 44), "Acme")
-        assert not {Base.Orientation, Base.ImageWidth, Base.StripOffsets} & {*kept}
-        assert kept.get_ifd(IFD.Exif) == {Base.DateTimeOriginal: "2001:02:03 04:05:06"}
-        assert kept.get_ifd(IFD.GPSInfo)[2] == (51, 30, 0)
-    assert upright_exif(saved(unseen[0], "jpeg")) is None
-
-
-def test_one_bad_tag_costs_only_that_tag(unseen):
-    tags = [
-        (Base.Make, 2, 4, b"Ace\0"),
-        (Base.Orientation, 3, 1, b"\6\0\0\0"),
-        (Base.XResolution, 2, 4, b"abc\0"),  # text where a fraction belongs
-        (IFD.Exif, 4, 1, b"\xff\xff\xff\0"),  # a pointer to nowhere
-    ]
-    table = b"".join(struct.pack("<HHI4s", *tag) for tag in tags)
-    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + table + bytes(4)
-    for kind in "jpeg", "png", "webp":
-        photo = saved(unseen[0], kind, exif=exif, quality=100, lossless=True)
-        assert farthest(decode(photo), np.rot90(unseen[0], -1)) <= 2
-        copy = opened(encode(unseen[0], "jpeg", exif=upright_exif(photo)))
-        assert dict(copy.getexif()) == {Base.Make: "Ace"}
-        nonsense = saved(unseen[0], kind, exif=b"Exif\0\0nonsense")
-        assert (decode(nonsense).shape[:2], upright_exif(nonsense)) == ((56, 44), None)
+def test_a_copy_is_a_png_only_if_its_original_was_lossless_or_transparent(unseen):
+    face = tinted(unseen)[0]
+    files = {
+        "png": [
+            *(saved(face, kind) for kind in ("png", "tiff", "bmp", "ppm", "gif", "jpeg2000")),
+            saved(face, "webp", lossless=True),
+            saved(np.dstack([face, unseen[1]]), "webp"),
+            heic(face, chroma=444, matrix_coefficients=0),
+            jxl(face),
+        ],
+        "jpeg": [
+            *(saved(face, kind) for kind in ("jpeg", "webp", "avif")),
+            saved(face, "tiff", compression="jpeg"),
+            saved(face, "jpeg2000", irreversible=True),
+            heic(face),
+            jxl(face, lossless=False, distance=1),
+        ],
+    }
+    for encoding, contents in files.items():
+        for content in contents:
+            assert matching_encoding(open_image(content)) == encoding, content[:16]

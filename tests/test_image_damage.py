@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from daskfacesr.errors import BadImage
-from daskfacesr.io.encoders import encode
-from daskfacesr.io.image_files import decode, read_header
+from daskfacesr.io.decode import decode, read_header
+from daskfacesr.io.encode import encode
 from tests.image_samples import heic, jxl, saved
 from tests.samples import tinted
 
@@ -25,7 +25,7 @@ COMPRESSED = JPEGS | {
     "png": partial(saved, format="png"),
     "gif": partial(saved, format="gif"),
     "webp": partial(saved, format="webp", quality=95),
-    "lossless webp": partial(encode, encoding="webp"),
+    "lossless webp": partial(encode, format="webp"),
     "avif": partial(saved, format="avif", quality=95, speed=10),
     "jpeg 2000": partial(saved, format="jpeg2000"),
     "tiff": partial(saved, format="tiff", compression="tiff_lzw"),

@@ -1,14 +1,16 @@
 """Every way of saving one face gives that face."""
 
 import io
+import struct
 
 import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.ExifTags import IFD, Base
 
 from daskfacesr.errors import BadImage
-from daskfacesr.io.image_files import decode, read_header
+from daskfacesr.io.decode import decode, open_image, read_header
 from tests.image_samples import DNG, PREVIEW, heic, jxl, png, saved, tiff
 from tests.samples import farthest, tinted
 
@@ -241,3 +243,50 @@ def test_a_phones_200_megapixels_are_within_the_limit():
 def test_a_jpegs_header_is_found_behind_long_metadata():
     content = saved(PREVIEW, "jpeg", icc_profile=bytes(300_000))
     assert read_header(io.BytesIO(content)).size == decode(content).shape == (12, 10)
+
+
+def test_a_200_megapixel_file_is_decoded_and_pillows_own_limit_stays():
+    limit, row = Image.MAX_IMAGE_PIXELS, bytes(16_320 // 8)
+    assert decode(b"P4 16320 12240\n" + row * 12_240).shape == (12_240, 16_320)
+    assert limit == Image.MAX_IMAGE_PIXELS
+
+
+def test_a_12_bit_jpeg_is_scaled_by_its_depth(unseen):
+    deep = np.round(unseen[0] / 255 * 4095).astype("u2")
+    assert farthest(decode(imagecodecs.jpeg8_encode(deep, 100, bitspersample=12)), unseen[0]) <= 1
+
+
+def test_bad_exif_costs_neither_the_picture_nor_its_turn(unseen):
+    tags = [
+        (Base.Orientation, 3, 1, b"\6\0\0\0"),
+        (Base.XResolution, 2, 4, b"abc\0"),  # text where a fraction belongs
+        (IFD.Exif, 4, 1, b"\xff\xff\xff\0"),  # a pointer to nowhere
+    ]
+    table = b"".join(struct.pack("<HHI4s", *tag) for tag in tags)
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + table + bytes(4)
+    for kind in "jpeg", "png", "webp":
+        photo = saved(unseen[0], kind, exif=exif, quality=100, lossless=True)
+        assert farthest(decode(photo), np.rot90(unseen[0], -1)) <= 2
+        assert decode(saved(unseen[0], kind, exif=b"Exif\0\0nonsense")).shape[:2] == (56, 44)
+
+
+@pytest.mark.parametrize("kind", ["png", "tiff", "lab", "heic", "avif"])
+def test_a_sidecars_turn_replaces_the_files_own(unseen, kind):
+    face, exif = tinted(unseen)[0], Image.Exif()
+    exif[Base.Orientation] = 6
+    stored = Image.fromarray(np.rot90(face))
+    if kind == "heic":
+        content = heic(np.rot90(face), exif=exif.tobytes())
+    elif kind == "lab":
+        content = saved(stored.convert("LAB"), "tiff", exif=exif)
+    else:
+        content = saved(stored, kind, exif=exif, **({"quality": 95} if kind == "avif" else {}))
+    for sidecar, quarters in (
+        (b"<dc:title>No turn</dc:title>", 0),
+        (b"<tiff:Orientation>6</tiff:Orientation>", 0),
+        (b"<x tiff:Orientation='1'/>", 1),
+        ('<x tiff:Orientation = "8"/>'.encode("utf-16"), 2),
+    ):
+        image, expected = open_image(content, sidecar), np.rot90(face, quarters)
+        assert image.size == expected.shape[:2]
+        assert np.abs(image.decode().astype(int) - expected).mean() < 3

@@ -9,7 +9,7 @@ import numpy as np
 from isal.isal_zlib import compress, compressobj, crc32
 
 from daskfacesr.imaging.types import Faces, Size
-from daskfacesr.io.formats.png import SIGNATURE
+from daskfacesr.io.damage import PNG_SIGNATURE as SIGNATURE
 
 _COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 _UP, _PAETH = 2, 4

@@ -1,17 +1,11 @@
-"""JPEG XL. The decoder gives only pixels, so the header (ISO/IEC 18181-1) is read here."""
+"""Read the header of a JPEG XL file (ISO/IEC 18181-1), since its decoder gives only pixels."""
 
-import re
 from collections.abc import Iterator
-from contextlib import suppress
-
-import imagecodecs
+from typing import Any
 
 from daskfacesr.errors import BadImage
-from daskfacesr.imaging.types import Faces, Size
-from daskfacesr.io.formats import jpeg
-from daskfacesr.io.formats.picture import Picture, refusing_zero_fill
-from daskfacesr.io.formats.profiles import LINEAR, SRGB_CURVE, coded_profile
-from daskfacesr.io.formats.samples import eight_bit
+from daskfacesr.imaging.types import Size
+from daskfacesr.io.profiles import LINEAR, SRGB_CURVE, profile_from_codes
 
 _RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 # A field is two bits that choose one of four (offset, number of bits), and then those bits.
@@ -35,62 +29,43 @@ class _Bits:
         return offset + self.take(count)
 
 
-def read(content: bytes) -> Picture:
-    boxes = dict(reversed([*_boxes(content)])) if content[0] == 0 else {b"jxlc": content}
-    if b"jbrd" in boxes:  # a JPEG that was packed without loss, with all its metadata
-        return jpeg.read(bytes(imagecodecs.jpegxl_decode_jpeg(content, numthreads=1)))
-    stream = boxes.get(b"jxlc") or b"".join(b[4:] for kind, b in _boxes(content) if kind == b"jxlp")
-    bits = _Bits(stream[2:4096])
-    size = _size(bits)
-    orientation, is_animated, depth, has_alpha, is_grey, profile = 1, False, 8, False, False, None
-    if not bits.take():  # else all is as just set
-        if bits.take():
-            orientation, is_animated = _presentation(bits)
-        depth = _depth(bits)
-        bits.take()
-        extras = [_is_alpha(bits) for _ in range(bits.field((0, 0), (1, 0), (2, 4), (1, 12)))]
-        if extras not in ([], [True]):
-            raise BadImage("a JPEG XL with extra channels; save it as RGB")
-        has_alpha = bool(extras)
-        bits.take()
-        is_grey, profile = _colors(bits)
-
-    def decode(data: bytes) -> Faces:
-        values = imagecodecs.jpegxl_decode(data, 0, keeporientation=True, numthreads=1)
-        return eight_bit(values[0] if values.shape[:2] != size else values, depth)
-
-    tags = re.search(rb"(?s)(II\*\0|MM\0\*).*", boxes.get(b"Exif", b""))  # after an offset
-    # Counting frames would take decoding them.
-    return Picture(
-        size,
-        not is_grey,
-        has_alpha,
-        lambda: refusing_zero_fill(content, decode),
-        orientation,
-        2 if is_animated else 1,
-        profile,
-        tags[0] if tags else None,
-    )
+def holds_jpeg(content: bytes) -> bool:
+    """Return whether the file is a JPEG that was packed without loss, with all its metadata."""
+    return any(kind == b"jbrd" for kind, _ in _split_boxes(content))
 
 
-def _boxes(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+def parse_header(content: bytes) -> dict[str, Any]:
+    """Return the fields of the file's `ImageFile`."""
+    starts = {b"jxlc": 0, b"jxlp": 4}  # the whole stream, or a numbered part of it
+    parts = (body[starts[kind] :] for kind, body in _split_boxes(content) if kind in starts)
+    bits = _Bits((b"".join(parts) or content)[2:4096])
+    facts = {"stored_size": _read_size(bits), "may_have_color": True, "may_have_alpha": False}
+    if bits.take():  # everything has its default
+        return facts
+    if bits.take():
+        facts["orientation"], is_animated = _read_presentation(bits)
+        facts["frames"] = 2 if is_animated else 1  # counting them would take decoding them
+    facts["bits"] = _read_depth(bits)
+    bits.take()
+    extras = [_is_alpha(bits) for _ in range(bits.field((0, 0), (1, 0), (2, 4), (1, 12)))]
+    if extras not in ([], [True]):
+        raise BadImage("a JPEG XL with extra channels; save it as RGB")
+    facts["is_lossless"] = not bits.take()  # lossy files are coded in another colour space
+    is_grey, facts["profile"] = _read_colors(bits)
+    return facts | {"may_have_color": not is_grey, "may_have_alpha": bool(extras)}
+
+
+def _split_boxes(content: bytes) -> Iterator[tuple[bytes, bytes]]:
     at = 0
-    while at + 8 <= len(content):
+    while content[0] == 0 and at + 8 <= len(content):
         length, kind, start = int.from_bytes(content[at : at + 4]), content[at + 4 : at + 8], at + 8
         if length == 1:
             length, start = int.from_bytes(content[start : start + 8]), start + 8
         at = max(at + length, start) if length else len(content)
-        if kind == b"brob" and content[start : start + 4] == b"Exif":
-            with suppress(imagecodecs.BrotliError):
-                yield (
-                    b"Exif",
-                    bytes(imagecodecs.brotli_decode(content[start + 4 : at], out=1 << 20)),
-                )
-        else:
-            yield kind, content[start:at]
+        yield kind, content[start:at]
 
 
-def _size(bits: _Bits) -> Size:
+def _read_size(bits: _Bits) -> Size:
     is_small = bits.take()
     height = 8 * (bits.take(5) + 1) if is_small else bits.field(*_SIDE)
     if ratio := bits.take(3):
@@ -99,10 +74,10 @@ def _size(bits: _Bits) -> Size:
     return Size(height, 8 * (bits.take(5) + 1) if is_small else bits.field(*_SIDE))
 
 
-def _presentation(bits: _Bits) -> tuple[int, bool]:
+def _read_presentation(bits: _Bits) -> tuple[int, bool]:
     orientation = bits.take(3) + 1
     if bits.take():  # the size to show it at
-        _size(bits)
+        _read_size(bits)
     if bits.take():  # a preview's size
         in_eights = bits.take()
         side = (
@@ -121,7 +96,7 @@ def _presentation(bits: _Bits) -> tuple[int, bool]:
     return orientation, bool(is_animated)
 
 
-def _depth(bits: _Bits) -> int:
+def _read_depth(bits: _Bits) -> int:
     if not bits.take():
         return bits.field((8, 0), (10, 0), (12, 0), (1, 6))
     depth = bits.field((32, 0), (16, 0), (24, 0), (1, 6))
@@ -134,15 +109,15 @@ def _is_alpha(bits: _Bits) -> bool:
         return True
     if bits.field(*_CODE) != 0:
         return False
-    _depth(bits)
+    _read_depth(bits)
     bits.field((0, 0), (3, 0), (4, 0), (1, 3))  # its subsampling
     bits.take(8 * bits.field((0, 0), (0, 4), (16, 5), (48, 10)))  # its name
     is_premultiplied = bits.take()
     return not is_premultiplied
 
 
-def _colors(bits: _Bits) -> tuple[bool, bytes | None]:
-    """Whether it is grey, and its profile."""
+def _read_colors(bits: _Bits) -> tuple[bool, bytes | None]:
+    """Return whether the picture is grey, and its profile."""
     if bits.take():
         return False, None
     if bits.take():  # an ICC profile, packed in a way that only the decoder can read
@@ -151,6 +126,6 @@ def _colors(bits: _Bits) -> tuple[bool, bytes | None]:
     if bits.field(*_CODE) != _D65 or (primaries := 1 if is_grey else bits.field(*_CODE)) == _CUSTOM:
         raise BadImage(_OTHER_COLORS)
     if not bits.take():
-        return is_grey, coded_profile(primaries, bits.field(*_CODE), is_grey)
+        return is_grey, profile_from_codes(primaries, bits.field(*_CODE), is_grey)
     gamma = bits.take(24) / 1e7
-    return is_grey, coded_profile(primaries, LINEAR if gamma > 0.9 else SRGB_CURVE, is_grey)
+    return is_grey, profile_from_codes(primaries, LINEAR if gamma > 0.9 else SRGB_CURVE, is_grey)
