@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
-from daskfacesr.imaging.degrade import DEGRADATIONS, SCALES
+from daskfacesr.imaging.degrade import DEGRADATIONS
 from daskfacesr.models.recipe import DEFAULTS
 from daskfacesr.options import DEFAULT_PATIENCE
 
 Decorator = Callable[[Callable[..., int]], Callable[..., int]]
+SCALE_CHOICES = "1, 2, 3, 4 or 8"
 
 
 def _together(*decorators: Decorator) -> Decorator:
@@ -47,7 +48,10 @@ overwrite = click.option(
 
 reduction_options = _together(
     click.option(
-        "--scale", type=int, help=f"{', '.join(map(str, SCALES))}. Default: {DEFAULTS['scale']}."
+        "--scale",
+        type=int,
+        metavar="N",
+        help=f"Enlarge {SCALE_CHOICES} times. Default: {DEFAULTS['scale']}, or the model's own.",
     ),
     click.option(
         "--degradation",
@@ -61,6 +65,22 @@ reduction_options = _together(
         help=f"For noise, augmentation and training. Default: {DEFAULTS['seed']}.",
     ),
 )
+parameters = click.option(
+    "--set",
+    "parameters",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_pairs,
+    help="Set a parameter of the method, or how an ONNX file is fed. Repeatable.",
+)
+strength_and_device = _together(
+    click.option(
+        "--strength", type=float, metavar="0..1", help="Blend with plain enlargement. Default: 1."
+    ),
+    click.option(
+        "--device", metavar="NAME", help="Run networks on cuda, coreml and so on. Default: cpu."
+    ),
+)
 model_options = _together(
     click.option(
         "--method",
@@ -69,14 +89,7 @@ model_options = _together(
         callback=_once,
         help=f"See below. Default with a bank: {DEFAULTS['method']}.",
     ),
-    click.option(
-        "--set",
-        "parameters",
-        metavar="KEY=VALUE",
-        multiple=True,
-        callback=_pairs,
-        help="Set a parameter of the method. Repeatable.",
-    ),
+    parameters,
     reduction_options,
 )
 run_options = _together(

@@ -39,7 +39,7 @@ def _by_label(
     "--model",
     metavar="MODEL",
     multiple=True,
-    help="A model from jobs.fit, or the word ready for the ready model. Repeatable.",
+    help="ready, a model that `fit` saved, or FILE.onnx[,KEY=VALUE]... Repeatable.",
 )
 @click.option(
     "--outside",
@@ -51,7 +51,9 @@ def _by_label(
 @click.option("--small", metavar="FOLDER", help="Restore these small faces, paired by name.")
 @click.option("--export-small", metavar="FOLDER", help="Write the small faces there, as PNG.")
 @_options.finder_options
+@_options.parameters
 @_options.reduction_options
+@_options.strength_and_device
 @_options.scoring_options
 @_options.subjects
 @_options.chunk_size

@@ -21,7 +21,7 @@ _NOT_FOR_THE_DEMO = (
 @click.option(
     "--bank", metavar="BANK", help="Large faces to fit on. The model is saved beside OUTPUT."
 )
-@click.option("--model", metavar="MODEL", help="A model from jobs.fit.")
+@click.option("--model", metavar="MODEL", help="A model that `fit` saved, or anybody's FILE.onnx.")
 @click.option(
     "--simulate", is_flag=True, help="INPUT is large: degrade it, restore it and score it."
 )
@@ -41,6 +41,7 @@ _NOT_FOR_THE_DEMO = (
 @_options.prune
 @click.option("--demo", is_flag=True, help="Run on sample faces, into the folder demo-output.")
 @_options.model_options
+@_options.strength_and_device
 @_options.scoring_options
 @_options.subjects
 @_options.chunk_size

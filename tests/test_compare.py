@@ -12,6 +12,8 @@ from PIL import Image
 
 import daskfacesr
 from daskfacesr import Degradation, Refused
+from daskfacesr.imaging.resample import cover
+from daskfacesr.imaging.types import Size
 from daskfacesr.methods.eigen import Eigen
 from tests.samples import modified, read, tinted, write_folder
 
@@ -224,3 +226,31 @@ def test_what_cannot_be_compared_is_refused_before_any_row_is_computed(
     (out / "table.csv").write_text("mine")
     with pytest.raises(Refused, match="left alone"):
         daskfacesr.compare(truth, out, method="spline", overwrite=True)
+
+
+def test_pairs_of_one_size_are_scored_against_the_input_itself(truth, unseen, tmp_path, out):
+    blurred = cover(cover(unseen[:48:8], Size(19, 15)), Size(56, 44))
+    worn = write_folder(tmp_path / "worn", blurred, NAMES)
+    errors = np.mean((blurred - unseen[:48:8].astype(float)) ** 2, axis=(1, 2))
+    options = {"small": worn, "outside": {"itself": truth}}
+    rows = daskfacesr.compare(truth, out, **options).rows
+    assert rows["bicubic"].psnr == pytest.approx(np.mean(10 * np.log10(255**2 / errors)), abs=1e-3)
+    assert (rows["itself"].psnr, table(out)["itself"]["scale"]) == (100, "1")
+    assert computed(daskfacesr.compare(truth, out, **options)) == {}
+
+
+def test_true_faces_may_be_as_large_as_simulate_takes(unseen, tmp_path, out):
+    large = cover(unseen[:1], Size(1100, 1040))[0]
+    folder = write_folder(tmp_path / "truth", [large, unseen[1]])
+    found = daskfacesr.compare(folder, out, outside={"itself": folder})
+    assert (found.exit_code, found.rows["itself"].faces) == (0, 2)
+
+
+def test_the_faces_in_photos_score_as_they_do_under_simulate(unseen, tmp_path, out):
+    folder = write_folder(tmp_path / "photos", cover(unseen[:2], Size(224, 176)))
+    boxes = tmp_path / "boxes.csv"
+    boxes.write_text("name,x,y,width,height\n000.png,20,50,130,150\n001.png,25,45,120,150\n")
+    options = {"boxes": boxes, "strength": 0.5}
+    row = daskfacesr.compare(folder, out, **options).rows["ready"]
+    alone = daskfacesr.hallucinate(folder, tmp_path / "alone.zarr", simulate=True, **options)
+    assert (row.faces, row.psnr) == (2, pytest.approx(alone.means["psnr"], abs=1e-4))

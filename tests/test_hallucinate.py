@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import xarray
@@ -231,3 +233,49 @@ def test_nothing_of_a_job_stays_on_the_cluster(run, probes, client):
     run(probes, client=client)
     held = client.run(lambda dask_worker: list(dask_worker.plugins))
     assert not [name for names in held.values() for name in names if "daskfacesr" in name]
+
+
+def test_the_ready_model_can_be_named(small, out):
+    daskfacesr.hallucinate(small[:2], out, model="ready")
+    assert (read(out) == daskfacesr.load_model("ready")(small[:2])).all()
+    assert daskfacesr.hallucinate(small[:2], out).faces_computed == 0
+
+
+@pytest.mark.parametrize("how", ["model", "bank", "leave_one_out"])
+def test_strength_blends_with_bicubic_and_a_rerun_must_match_it(how, bank, model, unseen, tmp_path):
+    options = {how: {"model": model, "bank": bank[:40:4], "leave_one_out": True}[how]}
+    options |= {"folds": 2, "method": "eigen"} if how == "leave_one_out" else {"simulate": True}
+
+    def restore(name, strength):
+        daskfacesr.hallucinate(unseen[:32:8], tmp_path / name, strength=strength, **options)
+        return read(tmp_path / name).astype(float)
+
+    plain, half, full = restore("a", 0), restore("b", 0.5), restore("c", None)
+    assert read(tmp_path / "a", "psnr") == pytest.approx(read(tmp_path / "a", "psnr_bicubic"))
+    assert np.abs(half - (plain + full) / 2).max() <= 1 < np.abs(full - plain).max()
+    with pytest.raises(Refused, match=r"strength was 0\.5 and is now 1"):
+        restore("b", None)
+
+
+def test_a_rerun_at_another_scale_says_only_that(small, out):
+    daskfacesr.hallucinate(small[:2], out)
+    with pytest.raises(Refused, match=r"made at scale 4, and this job is at scale 2\.\n"):
+        daskfacesr.hallucinate(small[:2], out, scale=2)
+
+
+def test_a_result_of_an_earlier_ready_model_says_how_to_go_on(small, out):
+    ready = daskfacesr.load_model()
+    earlier = replace(ready, arrays=ready.arrays | {"since_removed": np.zeros(1)})
+    daskfacesr.hallucinate(small[:2], out, model=earlier)
+    with pytest.raises(Refused, match=r"(?s)ready model is newer.*another output.*overwrite=True"):
+        daskfacesr.hallucinate(small[:2], out)
+    assert daskfacesr.hallucinate(small[:2], out, overwrite=True).faces_computed == 2
+
+
+def test_outputs_with_and_without_a_suffix_keep_their_own_faces(small, model, tmp_path):
+    for _ in range(2):
+        for name, faces in ("run", small[:2]), ("run.zarr", small[2:5]):
+            folder = tmp_path / f"in-{name}.d"
+            folder.exists() or write_folder(folder, faces)
+            daskfacesr.hallucinate(folder, tmp_path / name, model=model)
+            assert farthest(read(tmp_path / name), model(faces)) <= 1

@@ -71,8 +71,11 @@ def compare(
     folds: int | None = None,
     method: Any = None,
     model: Any = None,
+    parameters: Mapping[str, Any] | None = None,
     outside: Mapping[str, Any] | None = None,
     scale: int | None = None,
+    strength: float | None = None,
+    device: str | None = None,
     degradation: str | None = None,
     seed: int | None = None,
     subjects: str | None = None,
@@ -97,16 +100,19 @@ def compare(
         A folder, for table.csv, report.html and a result store for each row.
     small
         Small faces to restore, paired with the truth by name. Without them, the truth is reduced.
+        If they are as large as the truth, the scale is 1 and they are the baseline themselves.
     bank, leave_one_out, folds
         What the methods are fitted on, as for `hallucinate`.
     method
         Names such as "lcr" or "residue,rings=2", or instances of `Method`.
     model
-        Saved models, their paths, or "ready". Like `method`, it is one, a list, or a dictionary
-        of them by label.
+        "ready", or anything else that `hallucinate` takes as a model. Like `method`, it is one, a
+        list, or a dictionary of them by label.
+    parameters
+        How to feed the ONNX files. One file may have its own: "codeformer.onnx,weight=0.7".
     outside
         By label, other tools' restored faces, paired with the truth by name.
-    scale, degradation, seed, subjects
+    scale, strength, device, degradation, seed, subjects
         As for `hallucinate`. The degradation both reduces the truth and is fitted under.
     detect, detector, boxes
         The truth is whole photos, and the sharp faces that are found in them are scored.
@@ -139,22 +145,27 @@ def compare(
         raise Refused("Give --outside as a dictionary, such as {'theirs': 'folder/'}.")
     if not method and (bank is not None or leave_one_out):
         method = DEFAULTS["method"]
-    models = parse_models(model if method or model or outside else READY, scale)
-    scale = models[0][1].recipe.scale if models else scale
-    plain = Model(Recipe.of(BASELINE, None, scale, degradation, seed), None, {})
-    entries = [(BASELINE, plain), *parse_methods(method, bank is not None, leave_one_out), *models]
-    entries += [(str(label), plain) for label in outside]
+    model = model if method or model or outside else READY
+    tools = {str(label): parse_input(given) for label, given in outside.items()}
+    methods = parse_methods(method, bank is not None, leave_one_out)
+
+    def list_entries(scale: int | None) -> tuple[Model, list[tuple[str, Any]]]:
+        models = parse_models(model, scale, parameters)
+        scale = models[0][1].recipe.scale if models else scale
+        plain = Model(Recipe.of(BASELINE, None, scale, degradation, seed), None, {})
+        return plain, [(BASELINE, plain), *methods, *models, *((label, plain) for label in tools)]
+
+    plain, entries = list_entries(scale)
     require_distinct([label for label, _ in entries])
 
     folder, truth = Location.parse(output), parse_input(truth)
     small, bank = (None if given is None else parse_input(given) for given in (small, bank))
-    outside = {str(label): parse_input(given) for label, given in outside.items()}
     if folder.is_file():
         raise Refused(f"{folder} is a file. Name a folder for the comparison.")
     table, page = folder / TABLE, folder / PAGE
     for file in table, page:
         require_writable(file, overwrite=True)
-    read = truth, small, bank, *outside.values()
+    read = truth, small, bank, *tools.values()
     for stem in SMALL, *(make_stem(label) for label, _ in entries):
         require_apart(folder / f"{stem}.zarr", *read)
     exported = None if export_small is None else ExportFolder(Location.parse(export_small))
@@ -183,21 +194,29 @@ def compare(
             scoring=scoring,
             finder=Finder.of(detect, detector, boxes),
             prune=True,  # a comparison is of the faces as they are now
+            strength=strength,
+            device=device,
             settings=unreduced | {"model": None},
         )
-        shrink.plan()
-        faces = shrink.faces.faces
+        faces = shrink.open_input(plain).faces
         if subjects:
             require_match(faces.labels(slice(0, faces.count))["name"].tolist(), subjects)
-        given = None if small is None else Partners.open(small, SMALL, shrink, is_small=True)
+        given = None if small is None else Partners.open(small, SMALL, shrink)
+        if (
+            given
+            and (fitting := given.choose_scale(faces, scale, plain.recipe.scale))
+            != plain.recipe.scale
+        ):
+            plain, entries = list_entries(fitting)
+            shrink = replace(shrink, model=plain, degradation=plain.recipe.degradation)
+        shrink.plan()
         others = {
-            label: Partners.open(there, make_stem(label), shrink)
-            for label, there in outside.items()
+            label: Partners.open(there, make_stem(label), shrink) for label, there in tools.items()
         }
         jobs = {}
         for label, entry in entries:
             claiming = claim(folder / f"{make_stem(label)}.zarr", "result", overwrite)
-            settings = unreduced | ({"method": "outside"} if label in outside else {})
+            settings = unreduced | ({"method": "outside"} if label in tools else {})
             job = replace(shrink, output=exits.enter_context(claiming), settings=settings)
             jobs[label] = _plan_row(job, label, entry, plain)
         if overwrite is Overwrite.YES:
@@ -234,16 +253,20 @@ def _plan_row(job: Job, label: str, entry: Method | Model | str, plain: Model) -
         sizes[Size(*shape[:2]).reduced(degradation.scale).enlarged(degradation.scale)] += count
     if not any(size.pixels for size in sizes):
         raise Refused(f"{truth} has no face that can be reduced {degradation.scale} times.")
-    if not isinstance(entry, Method):
-        job.model = entry if isinstance(entry, Model) else ready_model(degradation.scale)
-    elif entry.learns:
-        job.model = Recipe(entry, degradation)
+    if isinstance(entry, Method):
+        job.model = Recipe.of(entry, None, degradation.scale, degradation.name, degradation.seed)
+        if not entry.learns:
+            job.model = fit_without_bank(job.model, sizes.most_common(1)[0][0], truth)
+            job.settings["model"] = None  # it has no weights to tell apart
     else:
-        job.model = fit_without_bank(
-            Recipe(entry, degradation), max(sizes, key=sizes.__getitem__), truth
-        )
-    if entry is plain or (isinstance(entry, Method) and not entry.learns):
-        job.settings["model"] = None  # it has no weights to tell apart
+        job.model = entry if isinstance(entry, Model) else ready_model(degradation.scale)
+    method = (job.model.recipe if isinstance(job.model, Model) else job.model).method
+    if type(method).bind_on is Method.bind_on:
+        job.device = None  # it is meant for the networks among the rows
+    if entry is plain:
+        job.settings["model"] = None
+    elif isinstance(job.model, Model):
+        job.model = job.model.with_options(job.strength, job.device)
     # A model must take most of the faces. The rest fail one by one.
     if (large := job.plan().large_size) and 2 * sizes[large] < sizes.total():
         size = next(size for size, _ in sizes.most_common() if size != large)

@@ -13,7 +13,7 @@ from daskfacesr.imaging.resample import bicubic
 from daskfacesr.imaging.sheet import Panel, contact_sheet
 from daskfacesr.imaging.types import Size
 from daskfacesr.io import demo_portraits, orl
-from daskfacesr.io.encoders import encode
+from daskfacesr.io.encode import encode
 from daskfacesr.io.location import Location
 from daskfacesr.models.ready import READY_METHODS
 from daskfacesr.pipeline.summary import Summary

@@ -13,17 +13,18 @@ from daskfacesr.evaluate.scores import Score, Scoring
 from daskfacesr.evaluate.subjects import compile_subjects
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.io.location import Location, PathLike
+from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
-from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.checks import parse_size
+from daskfacesr.pipeline.choose_model import choose_model
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.inputs import Opener, input_root, is_files, parse_input, require_apart
 from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.output import Overwrite, asked_overwrite, claim
 from daskfacesr.pipeline.paste import require_pasteable
-from daskfacesr.pipeline.request import check_mode, make_scoring, require_own_recipe, saved_or_ready
+from daskfacesr.pipeline.request import check_mode, make_scoring, require_own_recipe
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import (
     Summary,
@@ -42,13 +43,15 @@ def hallucinate(
     output: PathLike,
     *,
     bank: Any = None,
-    model: PathLike | Model | None = None,
+    model: Any = None,
     simulate: bool = False,
     leave_one_out: bool = False,
     folds: int | None = None,
     method: str | Method | None = None,
     parameters: Mapping[str, Any] | None = None,
     scale: int | None = None,
+    strength: float | None = None,
+    device: str | None = None,
     degradation: str | None = None,
     seed: int | None = None,
     subjects: str | None = None,
@@ -75,15 +78,21 @@ def hallucinate(
         xarray array, (N, h, w) or (N, h, w, 3).
     output
         The result store. Read it with `open`.
-    bank, model
-        Large faces to fit on, given like `input`; or a fitted model or its path. With neither,
-        the ready model restores images of any size.
+    bank
+        Large faces to fit a method on, given like `input`.
+    model
+        A fitted model or its path, an ONNX file, a `torch.nn.Module`, or a function from one uint8
+        (N, h, w, 3) batch to another. With no model and no bank, the ready model is used.
     simulate
         The input is large: reduce it, restore it and score it.
     leave_one_out, folds
         The input is the bank: score each person, or each of `folds` groups, without their photos.
     method, parameters, scale, degradation, seed
-        As for `fit`.
+        As for `fit`. With an ONNX file, `parameters` says how to feed it.
+    strength
+        From 0, which is plain enlargement, to 1, the default.
+    device
+        Where a network runs: "cpu", the default, or "cuda", "coreml" and so on.
     subjects
         A regular expression whose first group, found in a file's name, is the person.
     detect, detector, boxes
@@ -129,9 +138,15 @@ def hallucinate(
 
     fitted = None
     if bank is None and not leave_one_out:
-        fitted = _load_model(
-            model, method, parameters, scale, None if simulate else degradation, seed
+        if model is None and method is not None and not (asked := make_method(method, {})).any_size:
+            raise Refused(
+                f"{asked.name} is fitted on a bank. Add --bank, or leave out --method to use the "
+                "ready model."
+            )
+        fitted = choose_model(
+            model, scale=scale, parameters=parameters, strength=strength, device=device
         )
+        require_own_recipe(fitted, method, degradation=None if simulate else degradation, seed=seed)
     recipe = fitted.recipe if fitted else Recipe.of(method, parameters, scale, degradation, seed)
     applied = Degradation(
         degradation or recipe.degradation.name, recipe.scale, recipe.degradation.seed
@@ -166,6 +181,8 @@ def hallucinate(
             finder=finder,
             frame=frame,
             prune=prune,
+            strength=strength,
+            device=device,
         )
         job.plan()
         summary = job.run()
@@ -181,21 +198,3 @@ def hallucinate(
                 written.log_failures("exported file")
             summary = replace(summary, export_failed=written.failed)
     return summary
-
-
-def _load_model(
-    model: PathLike | Model | None,
-    method: str | Method | None,
-    parameters: Mapping[str, Any] | None,
-    scale: int | None,
-    degradation: str | None,
-    seed: int | None,
-) -> Model:
-    if model is None and method is not None and not (asked := Recipe.of(method).method).any_size:
-        raise Refused(
-            f"{asked.name} is fitted on a bank. Add --bank, or leave out --method to use the "
-            "ready model."
-        )
-    fitted = saved_or_ready(model, scale)
-    require_own_recipe(fitted, method, parameters, degradation=degradation, seed=seed)
-    return fitted

@@ -13,7 +13,7 @@ from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import READY
-from daskfacesr.pipeline.request import resolve_model
+from daskfacesr.pipeline.choose_model import choose_model
 
 BASELINE, SMALL = "bicubic", "small"
 _LONGEST_STEM = 100
@@ -49,20 +49,21 @@ def parse_methods(methods: Any, has_bank: bool, leave_one_out: bool) -> list[tup
     return rows
 
 
-def parse_models(models: Any, scale: int | None) -> list[tuple[str, Model]]:
-    """Load each model. The first that has a scale of its own gives it to those that do not."""
-    named = []
-    for label, given in _pair_with_labels(models):
-        pair = isinstance(given, str) and re.fullmatch(r"([^/]+?)=(.+)", given)
-        named.append(
-            pair.groups() if pair and not (label or os.path.exists(given)) else (label, given)
-        )
-    names = [_name_model(given) for _, given in named]
-    rows = []
-    for label, given in sorted(named, key=lambda pair: pair[1] in (None, READY)):
+def parse_models(
+    models: Any, scale: int | None, parameters: Mapping[str, Any] | None
+) -> list[tuple[str, Model]]:
+    """Load each model. Without a `scale`, the first that has its own gives it to the others."""
+    named = [_parse_model(label, given) for label, given in _pair_with_labels(models)]
+    names, rows = [_name_model(given) for _, given, _ in named], []
+    for label, given, own in sorted(named, key=lambda row: not _is_fitted(row[1])):
         is_taken = isinstance(given, str | os.PathLike) and names.count(_name_model(given)) > 1
-        label = label or (os.fspath(given) if is_taken else _name_model(given))
-        model = resolve_model(given, scale)
+        name = os.fspath(given) if is_taken else _name_model(given)
+        label = label or ",".join([name, *map("=".join, own.items())])
+        if _is_fitted(given):
+            model = choose_model(given)
+        else:
+            own = {**(parameters or {}), **own} if given != READY else {}
+            model = choose_model(given, scale=scale, parameters=own)
         if model.recipe.scale != (scale := scale or model.recipe.scale):
             raise Refused(
                 f"The model {label} enlarges {model.recipe.scale} times, and this comparison "
@@ -112,7 +113,26 @@ def _make_label(method: Method) -> str:
     return ",".join([method.name, *changed])
 
 
+def _parse_model(label: str, given: Any) -> tuple[str, Any, dict[str, str]]:
+    """Return the label, model and parameters in [LABEL=]MODEL or [LABEL=]FILE.onnx,KEY=VALUE..."""
+    if not isinstance(given, str) or os.path.exists(given):
+        return label, READY if given is None else given, {}
+    given, *pairs = re.split(r",(?=\w+=)", given) if ".onnx," in given.lower() else [given]
+    if not label and (pair := re.fullmatch(r"([^/]+?)=(.+)", given)):
+        label, given = pair.groups()
+    return label, given, dict(pair.split("=", 1) for pair in pairs)
+
+
+def _is_fitted(given: Any) -> bool:
+    """Whether it is one of our fitted models, which work at only one scale."""
+    if isinstance(given, str | os.PathLike):
+        return given != READY and not os.fspath(given).lower().endswith(".onnx")
+    return isinstance(given, Model)
+
+
 def _name_model(given: Any) -> str:
+    if isinstance(given, str | os.PathLike):
+        return re.sub(r"(?i)\.(zarr|onnx)$", "", Location.parse(given).name)
     if isinstance(given, Model):
         return f"{given.recipe.method.name} model"
-    return Location.parse(given or READY).name.removesuffix(".zarr")
+    return getattr(given, "__name__", type(given).__name__)

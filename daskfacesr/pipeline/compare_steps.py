@@ -15,7 +15,7 @@ from daskfacesr.cluster import Stopwatch
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.color import as_rgb, luminance, split_alpha
-from daskfacesr.imaging.degrade import SCALES, Degradation
+from daskfacesr.imaging.degrade import ANY_SIZE_SCALES, Degradation
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.imaging.types import Array, Faces, Size
@@ -49,7 +49,7 @@ class Partners:
     """Changes whenever an image or a pair does. Empty if only reading them can tell."""
 
     @classmethod
-    def open(cls, given: InputData, stem: str, job: Job, *, is_small: bool = False) -> "Partners":
+    def open(cls, given: InputData, stem: str, job: Job) -> "Partners":
         """Read the images into a side store named after `stem`, and pair them by name."""
         # The copy only follows the folder, so that naming another folder needs no --overwrite.
         copy = job.opener.output.parent / f"{stem}.zarr"
@@ -69,13 +69,26 @@ class Partners:
                 f"{names[0]}. Name them alike; a start or an end that all share does not matter. "
                 "For a folder with several images of each face, give a pattern: 'FOLDER/*_x4.png'."
             )
-        if is_small and job.degradation:
-            _require_scale(source, faces, job.degradation.scale, what)
         first, version = (rows >= 0).argmax(), source.version(everything)
         log.info("Paired by name, as %s with %s.", offered[rows[first]], names[first])
         return cls(
             source, rows, version and version + hashlib.sha256(rows.tobytes()).hexdigest()[:16]
         )
+
+    def choose_scale(self, truth: Source, asked: int | None, default: int) -> int:
+        """Return the scale at which these are the small faces of `truth`, or refuse."""
+        offered = {Size(*shape[:2]) for shape in self.source.shapes()}
+        true = [Size(*shape[:2]) for shape in truth.shapes()]
+        fitting = [s for s in ANY_SIZE_SCALES if any(size.reduced(s) in offered for size in true)]
+        if asked is None and 1 in fitting and default not in fitting:
+            return 1
+        if true and default not in fitting:
+            raise Refused(
+                f"At scale {default}, true faces of {true[0]} need small ones of "
+                f"{true[0].reduced(default)}, and --small has none. "
+                + (f"Give --scale {fitting[0]}." if fitting else "Check its sizes.")
+            )
+        return default
 
     def beside(self, truth: Rows, span: slice, scale: int, *, is_small: bool) -> Rows:
         """`truth`, with `partner` and its checksum. A face without a usable one has failed."""
@@ -112,17 +125,6 @@ def join_versions(source: Source, partners: Partners | None) -> Callable[[slice]
         return "".join(parts) if all(parts) else ""
 
     return version
-
-
-def _require_scale(small: Source, truth: Source, scale: int, what: str) -> None:
-    offered, true = ([Size(*shape[:2]) for shape in faces.shapes()] for faces in (small, truth))
-    fitting = [each for each in SCALES if {size.reduced(each) for size in true} & {*offered}]
-    if true and scale not in fitting:
-        raise Refused(
-            f"At scale {scale}, true faces of {true[0]} need small ones of "
-            f"{true[0].reduced(scale)}, and {what} has none. "
-            + (f"Give --scale {fitting[0]}." if fitting else "Check --small.")
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,8 +195,10 @@ class Compete(Restore):
             with watch("restore"):
                 images = self.model.plain(small)
         else:
-            images, about_bank = self._enlarged(small, rows, watch)
-            scores = about_bank if self.model.recipe.method.learns else {}
+            images, reported = self._enlarged(small, rows, watch, known)
+            scores = (
+                reported if self.model.recipe.method.learns or not self.model.large_size else {}
+            )
         with watch("score"):
             if self.is_baseline:
                 scores = {name: known[f"{name}_bicubic"] for name in self.scoring.names}

@@ -14,6 +14,7 @@ from daskfacesr.console import counted, log, progress
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.portrait import Portrait
 from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.pipeline.checks import check_bank
@@ -32,11 +33,16 @@ from daskfacesr.store.opening import find_source
 _STAND_INS = 4
 
 
+def is_adapted(recipe: Recipe) -> bool:
+    """Whether the recipe adapts the ready model, and so learns from images of any sizes."""
+    return isinstance(recipe.method, Portrait)
+
+
 def open_bank(
     opener: Opener, given: InputData, recipe: Recipe, finder: Finder | None = None
 ) -> AbstractContextManager[Input]:
     """Open the faces that a recipe is to be fitted on, without reading them yet."""
-    if recipe.method.any_size:
+    if is_adapted(recipe):
         intake = partial(plan_own_sizes, reader=OwnSize())
         return opener(given, "bank", intake, finder=finder, learning_scale=recipe.scale)
     if finder:
@@ -49,7 +55,7 @@ def open_bank(
 
 def make_unfitted_model(bank: Input, recipe: Recipe, *, broadcast: bool = False) -> Model:
     """Check that the bank suits the recipe, and return a model that has only the sizes."""
-    if recipe.method.any_size:
+    if is_adapted(recipe):
         return Model(recipe, None, {})
     if not bank.shape:
         raise Refused(
@@ -57,7 +63,7 @@ def make_unfitted_model(bank: Input, recipe: Recipe, *, broadcast: bool = False)
             "Add --method portrait, or export them and run jobs.ingest --size WxH."
         )
     large = check_bank(bank.count, Size(*bank.shape[:2]), recipe, bank, broadcast=broadcast)
-    return Model(recipe, large, {})
+    return Model(recipe, None if recipe.method.any_size else large, {})
 
 
 def fit_without_bank(recipe: Recipe, size: Size, what: object) -> Model:
@@ -71,9 +77,15 @@ def require_same_recipe(saved: Output, recipe: Recipe) -> None:
     saved.require(ModelSpec.from_settings(recipe.settings()), ModelSpec.FOUND_LATER)
 
 
+def adopt_checksum(bank: Bank, saved: Output) -> None:
+    """Let the bank go by the checksum that an earlier version saved for the same faces."""
+    bank.adopt(saved.earlier["settings"].get("bank") if saved.earlier else None)
+
+
 def fit_or_reuse(bank: Bank, recipe: Recipe, saved: Output | None) -> Model:
     """Return the saved model if it is of this bank and recipe; otherwise fit one and save it."""
     if saved:
+        adopt_checksum(bank, saved)
         # A saved model gives the pixels that it always gave, whichever revision fitted it.
         spec = ModelSpec.from_settings(recipe.settings() | {"bank": bank.checksum})
         saved.require(spec, set(ModelSpec.FOUND_LATER) - {"bank"})
@@ -107,7 +119,7 @@ def fit_or_reuse(bank: Bank, recipe: Recipe, saved: Output | None) -> Model:
 def _fit(
     bank: Bank, recipe: Recipe, show: Callable[[int, int], None], checkpoint: Path | None
 ) -> Model:
-    if not recipe.method.any_size:
+    if not is_adapted(recipe):
         return Model.fit(recipe.method, Pairs(bank, recipe.degradation, show, checkpoint))
     from daskfacesr.models.adapt import adapt
 

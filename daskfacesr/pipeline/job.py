@@ -19,7 +19,9 @@ from daskfacesr.models.recipe import Recipe
 from daskfacesr.pipeline.checks import check_input
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.fitting import (
+    adopt_checksum,
     fit_or_reuse,
+    is_adapted,
     make_unfitted_model,
     open_bank,
     require_same_recipe,
@@ -64,6 +66,9 @@ class Job:
     finder: Finder | None = None
     frame: Size | None = None
     prune: bool = False
+    strength: float | None = None
+    device: str | None = None
+    """These two are for a model that the job fits. A given model has its own."""
     settings: dict[str, Any] = field(default_factory=dict)
     """Further fields of the result's RunSpec."""
     shared: dict[Hashable, Any] = field(default_factory=dict)
@@ -75,7 +80,7 @@ class Job:
             self.output.require(self._make_spec(self.model), RunSpec.FOUND_LATER)
             return (self._plan_folds if self.leave_one_out else self._plan_fit)(self.model)
         self.output.require(self._make_spec(self.model))
-        self._open_input(self.model)
+        self.open_input(self.model)
         self._require_unseen(self.model.recipe, self.model.bank_digest, self.model.arrays)
         return self.model
 
@@ -98,6 +103,7 @@ class Job:
             model, spec = self._unfitted, self._folds_spec
         else:
             model = fit_or_reuse(self._bank, model, self.saved_model)
+            model = model.with_options(self.strength, self.device)
             spec, place = self._make_spec(model), input_root(self.bank)
             attributes["bank_source"] = place and place.url
         if small:
@@ -138,14 +144,15 @@ class Job:
             recipe.method.require_fit()
         assert self.bank is not None
         opener = self.opener
-        if recipe.method.any_size and "input" in self.shared:
+        if is_adapted(recipe) and "input" in self.shared:
             # Another row of this comparison may need the same files at one size.
             opener = replace(opener, output=opener.output.parent / "unaligned.zarr")
         opening = partial(self.exits.enter_context, open_bank(opener, self.bank, recipe))
-        self._bank_files = self._once(("bank", recipe.method.any_size), opening)
+        self._bank_files = self._once(("bank", is_adapted(recipe)), opening)
         unfitted = make_unfitted_model(self._bank_files, recipe)
-        self._open_input(unfitted)
-        self._read_bank(self._bank_files, recipe)
+        unfitted.with_options(self.strength, self.device)  # refuses bad ones before the fit
+        self.open_input(unfitted)
+        adopt_checksum(self._read_bank(self._bank_files, recipe), self.saved_model)
         spec = self._make_spec(recipe, bank=self._bank.checksum)
         self.output.require(spec, set(RunSpec.FOUND_LATER) - {"bank"})
         self._require_unseen(recipe, self._bank.checksum, self._bank.fingerprints())
@@ -160,7 +167,8 @@ class Job:
         recipe.method.require_fit()
         opening = partial(self.exits.enter_context, open_bank(self.opener, self.input, recipe))
         self.faces: Input = self._once("input", opening)
-        self._unfitted = make_unfitted_model(self.faces, recipe, broadcast=True)
+        unfitted = make_unfitted_model(self.faces, recipe, broadcast=True)
+        self._unfitted = unfitted.with_options(self.strength, self.device)
         bank = self._read_bank(self.faces, recipe)
         folds = partial(assign_folds, bank.subjects, bank.signatures, self.folds)
         self._folds: Array = self._once("folds", folds)
@@ -187,13 +195,20 @@ class Job:
             }
         if isinstance(model, Model):
             settings["model"] = model.digest
-        elif self.leave_one_out:
-            settings |= {"mode": "leave-one-out", "folds": self.folds}
+        else:
+            settings["strength"] = 1.0 if self.strength is None else self.strength
+            settings |= {"mode": "leave-one-out", "folds": self.folds} if self.leave_one_out else {}
         finder, frame = self.finder and self.finder.identity, self.frame and str(self.frame)
         settings |= {"subjects": self.opener.subjects, "finder": finder, "frame": frame}
         return RunSpec.from_settings(settings | self.settings)
 
-    def _open_input(self, model: Model) -> None:
+    def open_input(self, model: Model) -> Input:
+        """Open the input in the way that suits `model`, unless a copy of this job has done so."""
+        if model.recipe.method.faces_only and self.finder and self.finder.boxes:
+            raise Refused(
+                "This model aligns each face by its landmarks, which --boxes does not give. "
+                "Use --detect instead."
+            )
         if model.large_size and self.finder:
             raise Refused(
                 f"--detect cuts out faces as they come, and {model.recipe.method.name} needs them "
@@ -214,9 +229,10 @@ class Job:
             check_input(faces.sizes, faces, model, simulate=is_scored)
             self.shared["input"] = faces
         self.faces = self.shared["input"]
+        return self.faces
 
     def _read_bank(self, files: Input, recipe: Recipe) -> Bank:
-        key = "bank", recipe.method.any_size, recipe.method.color
+        key = "bank", is_adapted(recipe), recipe.method.color
         self._bank: Bank = self._once(key, partial(files.as_bank, recipe, self.opener.subjects))
         return self._bank
 

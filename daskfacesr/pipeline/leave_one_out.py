@@ -44,19 +44,19 @@ def leave_each_out(
     The bank is the result's input, and `folds` has the fold of each of its faces. `small`, if
     given, holds that input reduced already, row for row.
     """
-    kept, recipe = HeldOutFolds(mirror.table), mirror.step.model.recipe
+    kept, model = HeldOutFolds(mirror.table), mirror.step.model
 
     def input_version(rows: slice) -> str:
         return (small or bank.source).version(rows) or bank.checksum
 
     # Any pixels will do for finding out which chunks would change.
-    trial = replace(mirror.step, stand_in=partial(_enlarge_plainly, mirror.step.model))
+    trial = replace(mirror.step, stand_in=partial(_enlarge_plainly, model))
     chunks = bank.rows // mirror.table.chunk_size
     if needed := np.unique(
         folds[np.isin(chunks, mirror.stale_chunks(trial, input_version))]
     ).tolist():
         faces = bank[np.arange(len(bank))]
-        job = FitFolds(recipe, faces, bank.rows, folds, small or bank.source, bool(small), kept)
+        job = FitFolds(model, faces, bank.rows, folds, small or bank.source, bool(small), kept)
         with progress("fit-folds", len(needed), "folds") as show:
             results = cluster.map("fit-folds", job.hold_out, dict.fromkeys(needed))
             for done, (fold, result) in enumerate(results, 1):
@@ -78,7 +78,8 @@ def _enlarge_plainly(model: Model, small: Faces, rows: Array, watch: Stopwatch) 
 class FitFolds:
     """Fits a model without one fold, and stores that fold's restored faces."""
 
-    recipe: Recipe
+    unfitted: Model
+    """It gives the recipe, the strength and the device."""
     bank: Faces
     bank_rows: Array
     folds: Array
@@ -96,13 +97,17 @@ class FitFolds:
             small, _ = small_and_truth(faces, None if self.are_small else self.recipe.degradation)
         with watch("fit"):
             self.recipe.method.require_fit()
-            model = self._without(person)
+            model = self._without(person).with_options(self.unfitted.strength, self.unfitted.device)
         with watch("restore"):
             began = time.perf_counter()
             images, columns = model.restore(small)
             seconds = np.full(len(small), (time.perf_counter() - began) / len(small))
         with watch("write"):
             self.kept.put(fold, images=images, seconds=seconds, **columns)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.unfitted.recipe
 
     @cached_property
     def _without(self) -> Callable[[Array], Model]:

@@ -1,6 +1,7 @@
 """Which options go together, and the model that they name."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from daskfacesr.errors import Refused
@@ -8,10 +9,7 @@ from daskfacesr.evaluate.scores import Score, Scoring
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
-from daskfacesr.models.ready import READY, ready_model
-from daskfacesr.models.recipe import DEFAULTS, Recipe
-from daskfacesr.store.models import read_model
-from daskfacesr.store.opening import find_store
+from daskfacesr.pipeline.choose_model import choose_model
 
 
 def check_mode(
@@ -31,36 +29,18 @@ def check_mode(
         raise Refused("--bank and --model each choose the model. Give one of them.")
 
 
-def resolve_model(model: PathLike | Model | None, scale: int | None) -> Model:
-    """Return the model that a user named. `scale` is for a model that has none of its own."""
-    if model is None or model == READY:
-        return ready_model(scale or DEFAULTS["scale"])
-    if isinstance(model, Model):
-        return model
-    location = Location.parse(model)
-    return read_model(find_store(location) or location)
-
-
 def saved_or_ready(model: PathLike | Model | None, scale: int | None) -> Model:
-    require_own_recipe(found := resolve_model(model, scale), scale=scale)
-    return found
+    return choose_model(model, scale=scale)
 
 
-def require_own_recipe(
-    model: Model,
-    method: str | Method | None = None,
-    parameters: Mapping[str, Any] | None = None,
-    **asked: Any,
-) -> None:
+def require_own_recipe(model: Model, method: str | Method | None, **asked: Any) -> None:
     """Refuse an option that contradicts how the model was fitted."""
     own = model.recipe.settings()
     if isinstance(method, Method):
-        method, parameters = method.name, Recipe.of(method, parameters).settings()["parameters"]
-    if parameters and method in (None, own["method"]):
-        parameters = Recipe.of(model.recipe.method, parameters).settings()["parameters"]
-    for key, value in {"method": method, "parameters": parameters or None, **asked}.items():
+        asked["parameters"], method = asdict(method), method.name
+    for key, value in {"method": method, **asked}.items():
         if value is not None and value != own[key]:
-            option = "--set" if key == "parameters" else f"--{key}"
+            option = "--method" if key == "parameters" else f"--{key}"
             raise Refused(
                 f"The model was fitted with {key} {own[key]}, not {value}. "
                 f"Leave out {option}, or fit another model."
