@@ -51,6 +51,11 @@ def bmp(face, colors, profile=b""):
     return plain[:10] + struct.pack("<I", 138) + header + plain[54:] + profile
 
 
+def calibration(primaries, gamma):
+    xyz = [round(2**30 * v) for x, y in np.reshape(primaries, (3, 2)) for v in (x, y, 1 - x - y)]
+    return struct.pack("<13i", 0, *xyz, *[round(gamma * 65536)] * 3)
+
+
 def with_jp2_boxes(content, **boxes):
     """Replace the colour box of a JPEG 2000 file."""
     new = b"".join((8 + len(body)).to_bytes(4) + k.encode() + body for k, body in boxes.items())
@@ -62,7 +67,6 @@ def with_jp2_boxes(content, **boxes):
 
 def adobe_files(face):
     adobe = to_adobe(face)
-    xyz = [round(2**30 * v) for x, y in np.reshape(ADOBE, (3, 2)) for v in (x, y, 1 - x - y)]
     gif = saved(Image.fromarray(adobe).quantize(method=0, dither=0, kmeans=2), "gif")
     at, parts = 13 + 768, [ADOBE_ICC[i : i + 255] for i in range(0, len(ADOBE_ICC), 255)]
     blocks = b"".join(bytes([len(part)]) + part for part in parts)
@@ -75,7 +79,7 @@ def adobe_files(face):
         "chrm.png": with_chunks(saved(adobe, "png"), gAMA=[1 / 2.2], cHRM=D65 + ADOBE),
         "profile.jp2": with_jp2_boxes(saved(adobe, "jpeg2000"), colr=b"\2\0\0" + ADOBE_ICC),
         "profile.bmp": bmp(adobe, b"DEBM", ADOBE_ICC),
-        "calibrated.bmp": bmp(adobe, struct.pack("<13i", 0, *xyz, *[round(2.2 * 65536)] * 3)),
+        "calibrated.bmp": bmp(adobe, calibration(ADOBE, 2.2)),
         "profile.gif": gif[:at] + b"!\xff\x0bICCRGBG1012" + blocks + b"\0" + gif[at:],
     }
 
@@ -132,6 +136,8 @@ def cropped_avif(face, turned):
 def plain_files(face):
     """What these declare is sRGB, or is impossible, or gives way to something else."""
     plain, srgb = saved(face, "png"), (0.64, 0.33, 0.3, 0.6, 0.15, 0.06)
+    at = int.from_bytes(ADOBE_ICC[ADOBE_ICC.index(b"gXYZ") + 4 :][:4]) + 8  # green's X, Y and Z
+    nonsense = ADOBE_ICC[:at] + b"\x80" + ADOBE_ICC[at + 1 :]
     return {
         "usual-gamma.png": with_chunks(plain, gAMA=[1 / 2.2], cHRM=D65 + srgb),
         "srgb-wins.png": with_chunks(plain, gAMA=[1], sRGB=None),
@@ -140,7 +146,9 @@ def plain_files(face):
         "profile-wins.png": saved(
             face, "png", exif=camera_exif(65535, "R03"), icc_profile=imagecodecs.cms_profile("srgb")
         ),
+        "nonsense.jp2": with_jp2_boxes(saved(face, "jpeg2000"), colr=b"\2\0\0" + nonsense),
         "zeros.bmp": bmp(face, b""),
+        "inverse-gamma.bmp": bmp(face, calibration(srgb, 1 / 2.2)),
     }
 
 

@@ -254,7 +254,7 @@ def _open_png(content: bytes) -> ImageFile:
         profile = profiles.build_profile(info.get("chromaticity", profiles.SRGB), gamma, grey)
     return image._replace(
         read=lambda: imagecodecs.png_decode(damage.join_png(essential)),
-        frames=int.from_bytes(others[b"acTL"][0][8:12]) if b"acTL" in others else 1,
+        frames=max([1, *(int.from_bytes(chunk[8:12]) for chunk in others.get(b"acTL", ()))]),
         profile=profile,
     )
 

@@ -84,8 +84,13 @@ def _build_transform(profile: bytes, mode: str) -> Any:
         transform = ImageCms.buildTransform(io.BytesIO(profile), srgb, mode, "RGB")
     except ImageCms.PyCMSError:
         return None
-    # Most profiles are one of the many spellings of sRGB, where converting only adds rounding.
+    if mode == "CMYK":
+        return transform
     levels = np.arange(0, 256, 17, dtype=np.uint8)
+    greys = np.asarray(transform.point(Image.fromarray(levels[None]).convert(mode)), int)[0]
+    if np.diff(greys, axis=0).min() < -64:  # no sound profile makes a lighter grey much darker
+        return None
+    # Most profiles are one of the many spellings of sRGB, where converting only adds rounding.
     colors = np.stack(np.meshgrid(levels, levels, levels), axis=-1).reshape(1, -1, 3)
     probe = Image.fromarray(colors).convert(mode)
     change = np.asarray(transform.point(probe), int) - np.asarray(probe.convert("RGB"))
@@ -153,5 +158,6 @@ def find_profile(content: bytes, format: str, grey: bool) -> bytes | None:
         xyz = np.frombuffer(content, "<i4", 9, 74).reshape(3, 3)
         xy = xyz[:, :2] / np.maximum(1, xyz.sum(axis=1, keepdims=True))
         gamma = int.from_bytes(content[114:118], "little") / 65536
-        return build_profile((*_D65, *xy.flat), gamma, grey) if gamma and xy.any() else None
+        if gamma and xy.any():  # programs differ on whether 2.2 is written as its inverse
+            return build_profile((*_D65, *xy.flat), max(gamma, 1 / gamma), grey)
     return None
