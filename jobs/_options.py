@@ -65,6 +65,9 @@ reduction_options = _together(
         help=f"For noise, augmentation and training. Default: {DEFAULTS['seed']}.",
     ),
 )
+model = click.option(
+    "--model", metavar="MODEL", help="A model that `fit` saved, or anybody's FILE.onnx."
+)
 parameters = click.option(
     "--set",
     "parameters",

@@ -21,7 +21,7 @@ _NOT_FOR_THE_DEMO = (
 @click.option(
     "--bank", metavar="BANK", help="Large faces to fit on. The model is saved beside OUTPUT."
 )
-@click.option("--model", metavar="MODEL", help="A model that `fit` saved, or anybody's FILE.onnx.")
+@_options.model
 @click.option(
     "--simulate", is_flag=True, help="INPUT is large: degrade it, restore it and score it."
 )

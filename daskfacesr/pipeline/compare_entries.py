@@ -14,6 +14,7 @@ from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import READY
 from daskfacesr.pipeline.choose_model import choose_model
+from daskfacesr.pipeline.request import is_fitted
 
 BASELINE, SMALL = "bicubic", "small"
 _LONGEST_STEM = 100
@@ -55,11 +56,11 @@ def parse_models(
     """Load each model. Without a `scale`, the first that has its own gives it to the others."""
     named = [_parse_model(label, given) for label, given in _pair_with_labels(models)]
     names, rows = [_name_model(given) for _, given, _ in named], []
-    for label, given, own in sorted(named, key=lambda row: not _is_fitted(row[1])):
+    for label, given, own in sorted(named, key=lambda row: not is_fitted(row[1])):
         is_taken = isinstance(given, str | os.PathLike) and names.count(_name_model(given)) > 1
         name = os.fspath(given) if is_taken else _name_model(given)
         label = label or ",".join([name, *map("=".join, own.items())])
-        if _is_fitted(given):
+        if is_fitted(given):
             model = choose_model(given)
         else:
             own = {**(parameters or {}), **own} if given != READY else {}
@@ -121,13 +122,6 @@ def _parse_model(label: str, given: Any) -> tuple[str, Any, dict[str, str]]:
     if not label and (pair := re.fullmatch(r"([^/]+?)=(.+)", given)):
         label, given = pair.groups()
     return label, given, dict(pair.split("=", 1) for pair in pairs)
-
-
-def _is_fitted(given: Any) -> bool:
-    """Whether it is one of our fitted models, which work at only one scale."""
-    if isinstance(given, str | os.PathLike):
-        return given != READY and not os.fspath(given).lower().endswith(".onnx")
-    return isinstance(given, Model)
 
 
 def _name_model(given: Any) -> str:

@@ -259,7 +259,7 @@ class Job:
             summary,
             vanished=summary.vanished + ingested.vanished,
             unreadable=ingested.unreadable,
-            stale=ingested.stale,
+            stale=summary.stale + ingested.stale,
             photos=self.faces.photos[0],
             photos_without_faces=self.faces.photos[1],
         )

@@ -1,4 +1,4 @@
-"""A claimed output: whether what is there can go on, and a table of the right shape if so."""
+"""A store that a job is about to write: whether its contents can go on, and at what shape."""
 
 import uuid
 from collections.abc import Collection, Iterator
@@ -9,6 +9,8 @@ from daskfacesr.cluster import Cluster
 from daskfacesr.console import gibibytes
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array
+from daskfacesr.io.archives import has_archive_suffix
+from daskfacesr.io.decode import has_image_suffix
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import Shape
 from daskfacesr.limits import LARGEST_CHUNK_BYTES
@@ -25,6 +27,8 @@ _OUTGROWN = 2
 
 
 class Overwrite(Enum):
+    """When an earlier output is replaced."""
+
     NO = auto()
     IF_DIFFERENT = auto()
     """For going on with an interrupted --overwrite, which must not undo its own work."""
@@ -32,6 +36,8 @@ class Overwrite(Enum):
 
 
 class Output:
+    """A place for a store. `earlier` has the root attributes of the one there, if it is kept."""
+
     def __init__(self, location: Location, kind: str, overwrite: Overwrite) -> None:
         self.location, self.kind, self.overwrite = location, kind, overwrite
         self.earlier = groups.find_earlier(location, kind)
@@ -75,7 +81,7 @@ class Output:
         attributes: groups.Attributes,
         cluster: Cluster,
     ) -> Store:
-        """A table of `count` rows, with the earlier ones in it.
+        """Create or resize the store, so that it has `count` rows with the earlier ones among them.
 
         `order` gives the earlier row that each row is, or -1. None leaves all where they are.
         """
@@ -105,9 +111,20 @@ class Output:
         return wider.update(**moved) if moved else wider
 
 
+def is_named_like_a_file(location: Location) -> bool:
+    """Whether a new output's name ends like a picture's or an archive's."""
+    name = location.name
+    return (has_image_suffix(name) or has_archive_suffix(name)) and not location.children()
+
+
 @contextmanager
 def claim(location: Location, kind: str, overwrite: Overwrite) -> Iterator[Output]:
     """Take the lease on a store, so that no other job writes to it."""
+    if is_named_like_a_file(location):
+        raise Refused(
+            f"{location} is named like a file, but it would be a zarr store, which is a folder. "
+            "Choose a name that ends in .zarr.\nTo get pictures, use jobs.restore PICTURES FOLDER."
+        )
     with groups.claim(location, kind):
         Staging(location).clear()
         yield Output(location, kind, overwrite)
@@ -118,7 +135,7 @@ def asked_overwrite(cluster: Cluster) -> Overwrite:
 
 
 def choose_chunk_size(count: int, row_bytes: int, largest: int, cluster: Cluster) -> int:
-    """About 96 MiB of output, but enough chunks to keep every worker busy."""
+    """Aim at 96 MiB of output in a chunk, but at enough chunks to keep every worker busy."""
     # Asked in any case: no store is created unless the cluster is there to fill it.
     threads, row_bytes = cluster.threads, max(1, row_bytes)
     if (asked := cluster.options.chunk_size) is None:
@@ -134,7 +151,7 @@ def choose_chunk_size(count: int, row_bytes: int, largest: int, cluster: Cluster
 
 
 def shape_holding(shapes: Collection[Shape | None]) -> Shape | None:
-    """The one shape that can hold images of all these, or None if each must keep its own."""
+    """Return the one shape that can hold all these, or None if each image must keep its own."""
     if None in shapes or len({shape[:2] for shape in shapes if shape}) != 1:
         return None
     return max(shape for shape in shapes if shape)

@@ -1,5 +1,6 @@
 """Which options go together, and the model that they name."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
@@ -9,6 +10,7 @@ from daskfacesr.evaluate.scores import Score, Scoring
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
+from daskfacesr.models.ready import READY
 from daskfacesr.pipeline.choose_model import choose_model
 
 
@@ -31,6 +33,13 @@ def check_mode(
 
 def saved_or_ready(model: PathLike | Model | None, scale: int | None) -> Model:
     return choose_model(model, scale=scale)
+
+
+def is_fitted(model: Any) -> bool:
+    """Whether this is, or names, one of our fitted models, which work at only one scale."""
+    if isinstance(model, str | os.PathLike):
+        return model != READY and not os.fspath(model).lower().endswith(".onnx")
+    return isinstance(model, Model)
 
 
 def require_own_recipe(model: Model, method: str | Method | None, **asked: Any) -> None:
