@@ -88,7 +88,7 @@ def speed(people: Sequence[Portrait], detectors: Detectors, folder: Path) -> Non
         photos = _written(folder / str(size), jpegs, count)
         for label, file in detectors.items():
             store = folder / f"{size}-{label}.zarr"
-            bare = _bare_seconds(photos, Detector(file.read_bytes() if file else None))
+            bare = _bare_seconds(photos, Detector.load(file.read_bytes() if file else None))
             with _warm_worker(photos, file, folder) as measure:
                 job = measure(daskfacesr.hallucinate, photos, store, detect=True, detector=file)
                 ratios.append(job.seconds / bare)
@@ -140,7 +140,7 @@ def _bare_seconds(photos: Path, detector: Detector) -> float:
 
     def restore(file: Path) -> None:
         photo = decode(file.read_bytes())
-        for box in detector(photo):
+        for box in detector.find(photo):
             if not is_large(box, SCALE):
                 model.restore(photo[window(box, Size(*photo.shape[:2])).slices][None])
 

@@ -7,6 +7,7 @@ from skimage import data
 from benchmarks.groups import Portrait
 
 HEAD = Portrait(Image.fromarray(data.astronaut()[10:230, 123:323]), np.array([55, 53, 90, 113]))
+HEAD_LANDMARKS = np.array([[80, 91], [124, 94], [101, 117], [81, 130], [121, 132]])
 
 
 def scene(size, *boxes):

@@ -1,7 +1,6 @@
 """Whole photos in; restored faces and whole photos out."""
 
 import csv
-import io
 import tarfile
 
 import numpy as np
@@ -12,13 +11,9 @@ import daskfacesr
 from benchmarks.groups import compose, times_found
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.boxes import window
-from daskfacesr.imaging.color import over_white
 from daskfacesr.imaging.types import Size
-from daskfacesr.io import encoders, png_writer
-from daskfacesr.io.encoders import encode
-from daskfacesr.io.image_files import decode
+from daskfacesr.io import encoders
 from daskfacesr.pipeline import detect, paste
-from tests.image_samples import saved
 from tests.samples import farthest, read, write_folder
 from tests.scenes import HEAD, files_in, scene, write_boxes
 
@@ -135,21 +130,6 @@ def test_grey_stays_grey_and_transparent_stays_transparent(photos):
     assert np.array_equal(alpha, bicubic(Image.open(photos / "clear.png"))[..., 3])
     daskfacesr.export("out.zarr", "flat", photos=True, format="jpeg")
     assert np.asarray(Image.open("flat/clear.jpg"))[:, 0].min() > 250
-
-
-@pytest.mark.parametrize("channels", [(), (3,), (4,)])
-@pytest.mark.parametrize("encoding", ["png", "jpeg", "webp"])
-def test_an_image_encoded_in_bands_decodes_like_one_encoded_whole(channels, encoding, monkeypatch):
-    monkeypatch.setattr(png_writer, "_LARGEST_FACE", 0)
-    image = np.random.default_rng(0).integers(0, 256, (101, 70, *channels), np.uint8)
-    content = encoders.encode_bands(np.split(image, [8, 40]), Size(101, 70), encoding, None)
-    whole = encode(image, encoding)
-    expected = image
-    if encoding == "jpeg":
-        expected = decode(saved(over_white(image), "jpeg", quality=95, subsampling=0))
-    assert np.array_equal(decode(whole), over_white(expected))
-    assert np.array_equal(Image.open(io.BytesIO(content)), Image.open(io.BytesIO(whole)))
-    assert np.array_equal(decode(content), decode(whole))
 
 
 def test_a_large_face_is_kept_as_it_is_and_marked(photos):

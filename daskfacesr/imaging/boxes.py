@@ -1,7 +1,7 @@
 """Boxes round faces, and the crops that they lead to.
 
 A box starts (x, y, width, height), in pixels of the upright photo, whose top left corner is
-(0, 0). A detection is a box with its confidence as a fifth number.
+(0, 0). A detection is a box, its confidence, and then the numbers in `LANDMARK_COLUMNS`.
 """
 
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ class Window(NamedTuple):
 
 
 def window(box: Box, photo: Size) -> Window:
-    """The square round a face with its margin, as far as it lies inside the photo."""
+    """Return the square round a face with its margin, as far as it lies inside the photo."""
     x, y, width, height = map(float, box[:4])
     if not (0 < width < np.inf and 0 < height < np.inf):
         raise BadImage(f"its box is {width:g}x{height:g}; give a width and a height above 0")
@@ -67,7 +67,7 @@ def window(box: Box, photo: Size) -> Window:
 
 
 def is_large(box: Box, scale: int) -> bool:
-    """Whether a face needs no restoring, and so can be reduced by `scale` to learn from."""
+    """Whether a face is wide enough to be reduced by `scale`, to learn from or to score."""
     return bool(box[2] >= max(WIDTH_OF_LARGE_FACE, SMALLEST_FOUND_FACE * scale))
 
 
@@ -96,7 +96,7 @@ def count_turns(landmarks: Array) -> Array:
 
 
 def framed(image: Faces, window: Window, box: Box, size: Size) -> Faces:
-    """An (H, W, 3) frame of the head, centred on its box.
+    """Return an (H, W, 3) frame of the head, centred on its box.
 
     `image` shows `window` at any scale. Beyond the photo, its edge pixels are repeated.
     """
@@ -123,13 +123,13 @@ def shared_area(box: Box, others: Array) -> Array:
 
 
 def overlap(box: Box, others: Array) -> Array:
-    """Intersection over union."""
+    """Return the intersection over union of a box with each of the others."""
     shared = shared_area(box, others)
     return shared / (box[2] * box[3] + others[:, 2] * others[:, 3] - shared)
 
 
 def distinct(detections: Array) -> Array:
-    """The most confident detection of each face. A box that lies within another is no new face."""
+    """Keep the most confident detection of each face. A box within another is no new face."""
     rest = detections[np.argsort(-detections[:, 4], kind="stable")]
     kept = []
     while len(rest):
@@ -144,11 +144,11 @@ def distinct(detections: Array) -> Array:
                 <= _SAME_FACE_COVER * np.where(areas < 4 * area, np.minimum(area, areas), areas)
             )
         ]
-    return np.array(kept).reshape(-1, 5)
+    return np.array(kept).reshape(-1, detections.shape[1])
 
 
 def in_reading_order(boxes: Array) -> Array:
-    """Line by line, left to right. A line holds the faces that start beside its highest one."""
+    """Sort line by line, left to right. A line is the faces that start beside its highest one."""
     rest = boxes[np.lexsort((boxes[:, 0], boxes[:, 1]))]
     lines = [rest[:0]]
     while len(rest):

@@ -15,7 +15,7 @@ from daskfacesr.models.yunet import STRIDES
 
 _LAYERS = 53
 # Where each part starts in the table. All but the first layer come in pairs: 1x1, then depthwise.
-_NECK, _HEADS = 23, {"cls": 29, "bbox": 35, "obj": 41}
+_NECK, _HEADS = 23, {"cls": 29, "bbox": 35, "obj": 41, "kps": 47}
 
 
 class _Layer(ctypes.Structure):
@@ -32,22 +32,24 @@ class _Layer(ctypes.Structure):
     )
 
 
-def as_onnx(library: str) -> bytes:
-    """Has the input and the outputs of the makers' own files, less the landmarks."""
-    graph = _Graph(list((_Layer * _LAYERS).in_dll(ctypes.CDLL(library), "param_pConvInfo")))
-    features = [graph.pairs(graph.halved(graph.pairs(graph.conv("input", 0), 1)), 3, count=4)]
+def build_onnx(library: str) -> bytes:
+    """Build a graph with the input and the outputs of the makers' own ONNX files."""
+    graph = _GraphBuilder(list((_Layer * _LAYERS).in_dll(ctypes.CDLL(library), "param_pConvInfo")))
+    features = [
+        graph.add_pairs(graph.halve(graph.add_pairs(graph.conv("input", 0), 1)), 3, count=4)
+    ]
     for first in (11, 15, 19):
-        features.append(graph.pairs(graph.halved(features[-1]), first, count=2))
+        features.append(graph.add_pairs(graph.halve(features[-1]), first, count=2))
 
     outputs, coarser = [], None
     for level in reversed(range(len(STRIDES))):
         merged = features[1 + level]
         if coarser:
-            merged = graph.add("Add", merged, graph.doubled(coarser))
-        coarser = graph.pairs(merged, _NECK + 2 * level)
+            merged = graph.add("Add", merged, graph.double(coarser))
+        coarser = graph.add_pairs(merged, _NECK + 2 * level)
         for head, first in _HEADS.items():
-            cells = graph.pairs(coarser, first + 2 * level)
-            cells = cells if head == "bbox" else graph.add("Sigmoid", cells)
+            cells = graph.add_pairs(coarser, first + 2 * level)
+            cells = cells if head in ("bbox", "kps") else graph.add("Sigmoid", cells)
             outputs.append(f"{head}_{STRIDES[level]}")
             graph.add("Transpose", cells, output=outputs[-1], perm=(0, 2, 3, 1))
 
@@ -62,8 +64,8 @@ def as_onnx(library: str) -> bytes:
     return helper.make_model(model, opset_imports=opsets, ir_version=7).SerializeToString()
 
 
-class _Graph:
-    """Each method adds nodes, and returns the name of their result."""
+class _GraphBuilder:
+    """A graph under construction. Each method adds nodes, and returns the name of their result."""
 
     def __init__(self, layers: Sequence[_Layer]) -> None:
         self.layers = layers
@@ -98,15 +100,15 @@ class _Graph:
         x = self.add("Conv", x, *map(self.constant, (weights, layer.biases[:count])), **shape)
         return self.add("Relu", x) if layer.with_relu else x
 
-    def pairs(self, x: str, first: int, count: int = 1) -> str:
+    def add_pairs(self, x: str, first: int, count: int = 1) -> str:
         for index in range(first, first + 2 * count):
             x = self.conv(x, index)
         return x
 
-    def halved(self, x: str) -> str:
+    def halve(self, x: str) -> str:
         return self.add("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])
 
-    def doubled(self, x: str) -> str:
+    def double(self, x: str) -> str:
         scales = self.constant([1, 1, 2, 2])
         rounding = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return self.add("Resize", x, "", scales, mode="nearest", **rounding)

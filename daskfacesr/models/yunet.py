@@ -5,39 +5,44 @@ import numpy as np
 from daskfacesr.imaging.types import Array, Faces, Size
 
 STRIDES = (8, 16, 32)
-_OUTPUTS = [f"{head}_{stride}" for stride in STRIDES for head in ("cls", "obj", "bbox")]
-_CACHED_TILE = Size(512, 512)  # larger tiles fall out of the processor's cache
+_HEADS = ("cls", "obj", "bbox", "kps")
+_OUTPUTS = [f"{head}_{stride}" for stride in STRIDES for head in _HEADS]
 
 
 class YuNet:
-    """Runs any of its makers' ONNX files. `tile` is the largest picture that it takes."""
+    """The network in any of its makers' ONNX files."""
 
     def __init__(self, onnx: bytes) -> None:
+        from onnx import ModelProto
+
         from daskfacesr.methods.network.engine import session
 
-        self._session = session(onnx)
-        (pixels,) = self._session.get_inputs()
-        self._input, sides = pixels.name, pixels.shape[2:]
-        self._takes_one_size = all(isinstance(side, int) for side in sides)
-        self.tile = Size(*sides) if self._takes_one_size else _CACHED_TILE
+        # Some of the files declare one size, but their layers take any.
+        model = ModelProto.FromString(onnx)
+        for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+            value.type.tensor_type.ClearField("shape")
+        self._session = session(model.SerializeToString())
 
     def __call__(self, pixels: Faces, least: float) -> Array:
-        """Every detection in an (H, W, 3) RGB picture with `least` confidence: several a face."""
+        """Return the detections of at least that confidence in a grey or RGB image."""
         height, width = pixels.shape[:2]
-        padded = Size(height + -height % STRIDES[-1], width + -width % STRIDES[-1])
-        size = self.tile if self._takes_one_size else padded
+        size = Size(height + -height % STRIDES[-1], width + -width % STRIDES[-1])
         bgr = np.zeros((1, 3, *size), np.float32)
-        bgr[0, :, :height, :width] = pixels.transpose(2, 0, 1)[::-1]
-        outputs = iter(self._session.run(_OUTPUTS, {self._input: bgr}))
+        bgr[0, :, :height, :width] = np.atleast_3d(pixels).transpose(2, 0, 1)[::-1]
+        outputs = iter(self._session.run(_OUTPUTS, {"input": bgr}))
 
-        found = []
-        for stride, face, anything, shapes in zip(STRIDES, outputs, outputs, outputs, strict=True):
+        found = [np.empty((0, 15))]
+        for stride in STRIDES:
+            face, anything, shapes, points = (next(outputs) for _ in _HEADS)
             confidence = np.sqrt(face.ravel() * anything.ravel())
-            (cells,) = np.nonzero(confidence >= least)
-            rows, columns = np.unravel_index(cells, size.reduced(stride))
-            # A cell gives its box's centre as an offset from itself, and the sides as logarithms.
-            offsets, logarithms = np.hsplit(shapes.reshape(-1, 4)[cells].astype(float), 2)
-            centres = (np.column_stack([columns, rows]) + offsets) * stride
-            sides = np.exp(logarithms) * stride
-            found.append(np.column_stack([centres - sides / 2, sides, confidence[cells]]))
+            if not len(cells := np.flatnonzero(confidence >= least)):
+                continue
+            corners = np.column_stack(np.divmod(cells, size.width // stride)[::-1])
+            # A cell gives points as offsets from its own corner, and a box's sides as logarithms.
+            shapes = shapes.reshape(-1, 4)[cells].astype(float)
+            centres, sides = (corners + shapes[:, :2]) * stride, np.exp(shapes[:, 2:]) * stride
+            landmarks = (np.tile(corners, 5) + points.reshape(-1, 10)[cells]) * stride
+            found.append(
+                np.hstack([centres - sides / 2, sides, confidence[cells, None], landmarks])
+            )
         return np.concatenate(found)
