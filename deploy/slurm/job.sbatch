@@ -2,14 +2,14 @@
 #SBATCH --job-name=daskfacesr
 #SBATCH --ntasks=8
 #SBATCH --cpus-per-task=1
-#SBATCH --mem-per-cpu=2G
 #SBATCH --time=12:00:00
 #
 # With the project's environment active, from a folder that every node sees:
-#   sbatch --ntasks=64 job.sbatch hallucinate faces/ restored.zarr --export restored/
+#   sbatch --ntasks=64 --mem-per-cpu=2G job.sbatch restore pictures/ restored/
+# Memory is not set above, because sbatch refuses --mem beside a script's --mem-per-cpu.
 # One worker runs in each task. Submit the same line again to go on after the time limit.
 set -euo pipefail
-stage=${1:?give the command: ingest, fit, hallucinate, compare or export, then its arguments}
+stage=${1:?give the command, such as restore or hallucinate, then its arguments}
 shift
 
 private=$(mktemp -d "$PWD/.daskfacesr-$SLURM_JOB_ID-XXXXXX")
@@ -25,8 +25,8 @@ for role in SCHEDULER WORKER CLIENT; do
     export "DASK_DISTRIBUTED__COMM__TLS__${role}__KEY=$private/key.pem"
 done
 
-export MALLOC_ARENA_MAX=1
 # As in deploy/dask.yaml, which Slurm's copy of this script cannot find.
+export MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_ARENA_MAX=1
 export DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL=60s
 for limit in TARGET SPILL PAUSE; do
     export "DASK_DISTRIBUTED__WORKER__MEMORY__$limit=False"
@@ -37,10 +37,14 @@ export DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL=2s
 export ORT_DISABLE_TELEMETRY=1
 
 # A task's memory, from --mem-per-cpu or --mem. A tenth is left for the nanny that enforces it.
-if [[ -n ${SLURM_MEM_PER_CPU:-} ]]; then
-    mebibytes=$((SLURM_MEM_PER_CPU * ${SLURM_CPUS_PER_TASK:-1}))
+if ((${SLURM_MEM_PER_CPU:-0})); then
+    memory=$((SLURM_MEM_PER_CPU * ${SLURM_CPUS_PER_TASK:-1} * 9 / 10))MiB
+elif ((${SLURM_MEM_PER_NODE:-0})); then
+    # The counts are listed like 16(x3),2, and the fullest node has the least for each task.
+    tasks=$(tr , '\n' <<<"$SLURM_TASKS_PER_NODE" | cut -d '(' -f 1 | sort -n | tail -n 1)
+    memory=$((SLURM_MEM_PER_NODE * 9 / 10 / tasks))MiB
 else
-    mebibytes=$((SLURM_MEM_PER_NODE * ${SLURM_CPUS_PER_TASK:-1} / SLURM_CPUS_ON_NODE))
+    memory=auto  # Slurm has set no limit
 fi
 
 # On several nodes, set INTERFACE (such as ib0) to choose the network.
@@ -55,5 +59,5 @@ common=("${listen[@]}" --protocol tls --scheduler-file "$private/scheduler.json"
 
 python -P -m dask scheduler "${common[@]}" --port 0 --dashboard-address 127.0.0.1:0 &
 srun --kill-on-bad-exit=0 python -P -m dask worker "${common[@]}" --nthreads 1 \
-    --memory-limit "$((mebibytes * 9 / 10))MiB" --no-dashboard --dashboard-address 127.0.0.1:0 &
+    --memory-limit "$memory" --no-dashboard --dashboard-address 127.0.0.1:0 &
 python -P -m "jobs.$stage" --scheduler-file "$private/scheduler.json" --patience 300 "$@"
