@@ -2,18 +2,21 @@
 
 import logging
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import timedelta
 
 log = logging.getLogger("daskfacesr")
 
 _LINE_EVERY = 5.0
+_job: ContextVar["_Forecast | None"] = ContextVar("job", default=None)
 
 
 def printable(text: str) -> str:
-    """Names can hold control characters, which a terminal would obey."""
+    """Escape the control characters that a file's name can hold, which a terminal would obey."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
@@ -22,18 +25,70 @@ def gibibytes(count: float) -> str:
 
 
 def counted(count: int, one: str, many: str = "") -> str:
+    """Return a count with its noun, such as "1 face" or "1,200 faces"."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def format_rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
+
+
+class _Forecast:
+    """The estimated seconds of a job's stages, and how far the job is through them."""
+
+    def __init__(self) -> None:
+        self.estimates: Mapping[str, float] = {}
+        self.begun: set[str] = set()
+
+    def predict_later(self, label: str, seconds: float) -> float:
+        """Return how long the stages to come will take, if the stage `label` takes `seconds`."""
+        later = 0.0
+        for stage, estimate in self.estimates.items():
+            later = 0.0 if stage in self.begun else later + estimate
+        # This stage shows how fast the cluster is, unless it is too short to tell.
+        expected = self.estimates.get(label, seconds)
+        return later * (seconds + _LINE_EVERY) / (expected + _LINE_EVERY)
+
+
+@contextmanager
+def whole_job(estimate: Callable[[], Mapping[str, float]]) -> Iterator[None]:
+    """Make the time left that `progress` shows cover the stages still to come.
+
+    `estimate` returns the seconds of work in each stage, by label and in order. It is called once,
+    in another thread, and only if the job lasts long enough for that to be of use.
+    """
+    forecast = _Forecast()
+
+    def make_forecast() -> None:
+        with suppress(Exception):  # the job reports its own faults, and needs no forecast
+            forecast.estimates = estimate() if log.isEnabledFor(logging.INFO) else {}
+
+    timer, token = threading.Timer(_LINE_EVERY, make_forecast), _job.set(forecast)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        _job.reset(token)
+        timer.cancel()
+    timer.join(_LINE_EVERY)
 
 
 @contextmanager
 def progress(label: str, total: int, unit: str, start: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes the count done: a bar on a terminal, lines in a log."""
+    """Yield a function that takes the count done, and shows a bar on a terminal or else lines."""
     began = last_line = time.monotonic()
+    if job := _job.get():
+        job.begun.add(label)
 
     def describe(done: int) -> str:
         rate = (done - start) / max(time.monotonic() - began, 1e-3)
-        left = timedelta(seconds=round((total - done) / rate)) if rate else "?"
-        return f"{done:,}/{total:,} {unit}, {rate:,.{0 if rate >= 10 else 1}f}/s, {left} left"
+        text = f"{done:,}/{total:,} {unit}, {format_rate(rate)}/s"
+        if not rate or (job and not job.estimates and done == total):
+            return text
+        later = job.predict_later(label, (total - start) / rate) if job else 0
+        left = timedelta(seconds=round((total - done) / rate + later))
+        return f"{text}, {left} left{' in this stage' if job and not job.estimates else ''}"
 
     def print_line(done: int) -> None:
         nonlocal last_line

@@ -9,9 +9,16 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 # Not in a path or a quoted value, which are the user's own text.
 _FLAG = re.compile(r"(?<![^\s(])--([a-z][a-z-]*[a-z])(?![\w/-]|\.\w)")
-_COMMAND = re.compile(r"(?<![^\s(])jobs\.([a-z]+)\b")
+COMMAND = re.compile(
+    r"(?<![^\s(])(?:(?:python -m )?jobs\.|daskfacesr )"
+    r"(restore|hallucinate|fit|ingest|export|status|compare|report)(?![\w/-]|\.\w)"
+)
+"""Finds a command's name in a message, however it is spelt."""
 _KEYWORDS = {"set": "parameters"}
-_SWITCHES = {"overwrite", "simulate", "leave-one-out", "prune", "detect", "verify", "photos"}
+_SWITCHES = {
+    *("overwrite", "simulate", "leave-one-out", "prune", "detect", "verify"),
+    *("photos", "shards", "dry-run"),
+}
 
 
 class Problem(Exception):
@@ -24,7 +31,9 @@ class Problem(Exception):
         """Messages are written once, for the command line, and reworded for a Python caller."""
         text = super().__str__()
         return (
-            _COMMAND.sub(r"daskfacesr.\1", _FLAG.sub(_keyword, text)) if self.for_python else text
+            COMMAND.sub(r"daskfacesr.\1", _FLAG.sub(_spell_as_keyword, text))
+            if self.for_python
+            else text
         )
 
 
@@ -47,7 +56,7 @@ class OutOfReach(BadImage):
 
 
 def names_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """For a public function: its errors say `overwrite=True` where a command's say --overwrite."""
+    """Make a public function's errors say `overwrite=True` where a command's say --overwrite."""
 
     @wraps(function)
     def calling(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
@@ -60,6 +69,6 @@ def names_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Argumen
     return calling
 
 
-def _keyword(flag: re.Match[str]) -> str:
+def _spell_as_keyword(flag: re.Match[str]) -> str:
     name = _KEYWORDS.get(flag[1], flag[1].replace("-", "_"))
     return f"{name}=True" if flag[1] in _SWITCHES else f"`{name}`"

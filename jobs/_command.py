@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+import time
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, NoReturn
@@ -12,22 +13,37 @@ import click
 
 from daskfacesr import __version__
 from daskfacesr.console import log, printable
-from daskfacesr.errors import Problem, RunFailed
+from daskfacesr.errors import COMMAND, Problem, RunFailed
+from jobs._help import GroupedHelp
 
 # These log a traceback for a lost connection, which the job reports in its own words.
 _REPEAT_OUR_ERRORS = ("asyncio", "tornado.application", "distributed.client", "distributed.batched")
+_DESTRUCTIVE = "--prune", "--overwrite"
 
 
 class _Echo(logging.Handler):
+    """Prints the job's messages: as they are on a terminal, and with the time in a log."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, because a progress bar replaces sys.stdout while it shows.
-        print(printable(record.getMessage()), flush=True)
+        stamp = "" if os.isatty(1) else time.strftime("%Y-%m-%d %H:%M:%S ")
+        lines = printable(record.getMessage()).split("\n")
+        # sys.stdout is looked up each time, because a progress bar replaces it while it shows.
+        print("\n".join(stamp + line for line in lines), flush=True)
 
 
-def command(
-    cls: type[click.Command] = click.Command,
-) -> Callable[[Callable[..., int]], click.Command]:
-    """The decorated function returns the exit code."""
+class Command(GroupedHelp):
+    """A command that never offers an option that deletes things as the fix for a typo."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            harmless = [name for name in error.possibilities or () if name not in _DESTRUCTIVE]
+            raise click.NoSuchOption(error.option_name, None, harmless, ctx) from None
+
+
+def command(cls: object = None) -> Callable[[Callable[..., int]], click.Command]:
+    """Make a command of a function that returns the exit code."""
 
     def decorate(function: Callable[..., int]) -> click.Command:
         @wraps(function)
@@ -56,14 +72,15 @@ def command(
 
         settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
         with_version = click.version_option(__version__, message="daskfacesr %(version)s")(guarded)
-        return click.command(cls=cls, context_settings=settings)(with_version)
+        return click.command(cls=Command, context_settings=settings)(with_version)
 
     return decorate
 
 
 def _fail(problem: Problem) -> NoReturn:
     problem.for_python = False
-    click.echo(f"Error: {printable(str(problem))}", err=True)
+    message = COMMAND.sub(r"daskfacesr \1", printable(str(problem)))
+    click.echo(f"Error: {message}", err=True)
     sys.stdout.flush()
     # Everything is closed by now, but a thread that is stuck in a read would hold up the exit.
     os._exit(problem.exit_code)

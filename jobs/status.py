@@ -5,7 +5,7 @@ import json
 import click
 
 import daskfacesr
-from daskfacesr.console import log
+from daskfacesr.console import log, printable
 from jobs._command import command
 
 
@@ -18,14 +18,15 @@ from jobs._command import command
 def main(store: str, verify: bool, as_json: bool) -> int:
     """Show the progress, rate, failures and scores of STORE.
 
+    $ daskfacesr status out.zarr
+
     Exit code: 0 finished, 1 unfinished or damaged, 2 not a store, 3 finished with failed faces.
     """
     if as_json:
         log.setLevel("ERROR")
     found = daskfacesr.status(store, verify=verify)
-    if as_json:
-        click.echo(json.dumps(found.as_dict(), indent=2))
-    log.info("%s", "\n".join(found.lines()))
+    lines = printable("\n".join(found.lines()))
+    click.echo(json.dumps(found.as_dict(), indent=2) if as_json else lines)
     return found.exit_code
 
 
