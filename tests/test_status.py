@@ -1,10 +1,13 @@
 import shutil
 
 import pytest
+from PIL import Image
 
 import daskfacesr
 from daskfacesr import Refused, RunFailed
+from daskfacesr.cluster import Cluster
 from tests.samples import flip_a_bit, modified, read, write_folder
+from tests.scenes import scene
 
 HARMS = {
     "flipped pixels": lambda store: flip_a_bit(store / "images/c/1/0/0"),
@@ -61,3 +64,32 @@ def test_no_reader_takes_an_unfinished_store(small, model_path, tmp_path):
         with pytest.raises(Refused, match="unfinished"):
             reader()
     assert not other.exists()
+
+
+def test_a_job_is_unfinished_at_every_stage_and_says_which_it_is_at(tmp_path, monkeypatch):
+    store, run, seen = tmp_path / "out.zarr", Cluster.map, {}
+    (photos := tmp_path / "photos").mkdir()
+
+    def looking(cluster, label, function, items):
+        if items:
+            seen[label] = daskfacesr.status(store)
+        return run(cluster, label, function, items)
+
+    monkeypatch.setattr(Cluster, "map", looking)
+    # The second run adds a photo to a result that was finished.
+    for count in 1, 2:
+        Image.fromarray(scene((90, 90), (30, 30, 20 + count))[0]).save(photos / f"{count}.png")
+        seen.clear()
+        daskfacesr.hallucinate(photos, store, detect=True)
+        assert {found.exit_code for found in seen.values()} == {1}
+        assert "finding faces" in (text := "\n".join(seen["detect"].lines()))
+        assert f"of {count} photo" in text
+        assert daskfacesr.status(store).exit_code == 0
+
+
+def test_a_place_that_no_job_has_touched_is_refused(tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "file").touch()
+    for name in "absent", "empty", "file", ".":
+        with pytest.raises(Refused, match="Check the path"):
+            daskfacesr.status(tmp_path / name)

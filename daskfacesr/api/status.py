@@ -1,12 +1,12 @@
 """A store's progress and health, from the store alone."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from daskfacesr.cluster.machine import cores
-from daskfacesr.console import counted, progress
+from daskfacesr.console import counted, format_rate, progress
 from daskfacesr.errors import RunFailed, names_keywords
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.pipeline.summary import SOME_FACES_FAILED, describe_failures, describe_scores
@@ -20,23 +20,27 @@ from daskfacesr.store.store import Store
 
 @dataclass(frozen=True)
 class Status:
+    """How far a store is, and whether it is sound. `status` returns one."""
+
     store: str
     kind: str
     finished: bool
     settings: dict[str, Any]
     faces: int = 0
     faces_done: int = 0
-    """Rows in finished chunks, the failed ones included."""
+    """The rows in finished chunks, including those that failed."""
     faces_failed: int = 0
     chunks: int = 0
     chunks_done: int = 0
     folds_done: int = 0
     damaged_chunks: tuple[int, ...] = ()
     faces_per_second: float | None = None
-    """Of the latest run that wrote a chunk."""
+    """The rate of the latest run that wrote a chunk."""
     last_written: float | None = None
     means: dict[str, float] | None = None
     failures: list[list[str]] | None = None
+    stage: "Status | None" = None
+    """The unfinished side store of an earlier stage of the job, such as detecting faces."""
 
     @property
     def exit_code(self) -> int:
@@ -48,13 +52,28 @@ class Status:
         return asdict(self)
 
     def lines(self) -> list[str]:
+        """Return the text that the command prints."""
+        lines = self._describe_store()
+        if self.stage:
+            doing = "finding faces" if self.stage.kind == "photos" else "reading files"
+            lines += [f"Its job has got as far as {doing}:", *self.stage._describe_store()]
+        if not self.finished:
+            lines.append(
+                "Unless it is still running, the command that wrote this store will finish it."
+            )
+        return lines
+
+    def _describe_store(self) -> list[str]:
+        if not self.settings and not self.chunks:
+            return [f"{self.store}: unfinished, with nothing in it yet."]
         lines = [
             f"{self.store}: {self.kind} store, {'finished' if self.finished else 'unfinished'}."
         ]
         if self.kind == "model":
             return [*lines, *(f"  {key}: {value}" for key, value in self.settings.items())]
+        unit = "photo" if self.kind == "photos" else "face"
         lines.append(
-            f"  {self.faces_done:,} of {counted(self.faces, 'face')}, {self.chunks_done:,} of "
+            f"  {self.faces_done:,} of {counted(self.faces, unit)}, {self.chunks_done:,} of "
             f"{counted(self.chunks, 'chunk')}."
         )
         if self.folds_done:
@@ -62,7 +81,7 @@ class Status:
         if self.faces_per_second and self.last_written:
             when = datetime.fromtimestamp(self.last_written).astimezone()
             left = timedelta(seconds=round((self.faces - self.faces_done) / self.faces_per_second))
-            line = f"  {self.faces_per_second:,.0f} faces a second"
+            line = f"  {format_rate(self.faces_per_second)} {unit}s a second"
             line += f"; last chunk at {when:%Y-%m-%d %H:%M:%S %Z}"
             lines.append(line + ("." if self.finished else f"; {left} left at that rate."))
         lines += describe_scores(self.means or {}, self.settings.get("method", ""))
@@ -70,10 +89,6 @@ class Status:
         if damaged := self.damaged_chunks:
             listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
             lines.append(f"{counted(len(damaged), 'damaged chunk')}: {listed}.")
-        if not self.finished:
-            lines.append(
-                "Unless it is still running, the command that wrote this store will finish it."
-            )
         return lines
 
 
@@ -84,7 +99,7 @@ def status(store: PathLike, *, verify: bool = False) -> Status:
     Parameters
     ----------
     store
-        A face store, a result or a model, finished or not.
+        A face store, a result or a model: finished, unfinished, or not begun by its job yet.
     verify
         Check every byte, and mark the damaged chunks for the next run to redo.
 
@@ -96,15 +111,33 @@ def status(store: PathLike, *, verify: bool = False) -> Status:
     (True, 8)
     """
     location = Location.parse(store)
+    attributes = groups.read_attributes(location)
+    beside = [location.beside(role) for role in ("photos", "input", "bank")]
+    sides = {side: root for side in beside if (root := groups.read_attributes(side))}
+    unfinished = (side for side, root in sides.items() if root["created"] and not root["summary"])
+    stage = next((_read_status(side, verify=False) for side in unfinished), None)
+    # A job claims its output first, and creates it only when the earlier stages are done.
+    if attributes:
+        is_awaited = not attributes["created"]
+    else:
+        inside = set(location.children())
+        is_awaited = bool(sides or inside) and inside <= {groups.BOOKKEEPING}
+    if is_awaited:
+        return Status(location.url, (attributes or {}).get("kind", "new"), False, {}, stage=stage)
+    found = _read_status(location, verify)
+    return replace(found, finished=found.finished and not stage, stage=stage)
+
+
+def _read_status(location: Location, verify: bool) -> Status:
     attributes = groups.require_store(location, "faces", "result", "photos", "model")
     if attributes["kind"] == "model":
         return Status(location.url, "model", True, read_model(location).settings())
     table = Store(location, attributes)
     signed = {index: r for index, r in table.book.all().items() if index in table.chunks}
-    receipts = _intact(table) if verify else table.receipts
+    receipts = _find_intact(table) if verify else table.receipts
     damaged = sorted(signed.keys() - receipts.keys())
     if verify and damaged:
-        _forget(table, [signed[index] for index in damaged])
+        _discard_damaged(table, [signed[index] for index in damaged])
     receipts = {index: r for index, r in receipts.items() if table.is_done(index)}
     tally = Tally.of(receipts.values())
     latest = max(receipts.values(), key=lambda receipt: receipt.finished, default=None)
@@ -129,9 +162,12 @@ def status(store: PathLike, *, verify: bool = False) -> Status:
     )
 
 
-def _intact(table: Store) -> dict[int, Receipt]:
+def _find_intact(table: Store) -> dict[int, Receipt]:
     intact, receipts = {}, table.receipts.values()
-    with ThreadPoolExecutor(cores()) as pool, progress("verify", len(receipts), "chunks") as show:
+    with (
+        ThreadPoolExecutor(os.cpu_count()) as pool,
+        progress("verify", len(receipts), "chunks") as show,
+    ):
         verdicts = zip(receipts, pool.map(table.is_intact, receipts), strict=True)
         for done, (receipt, is_intact) in enumerate(verdicts, 1):
             if is_intact:
@@ -140,8 +176,8 @@ def _intact(table: Store) -> dict[int, Receipt]:
     return intact
 
 
-def _forget(table: Store, damaged: list[Receipt]) -> None:
-    """Under the lease, and only those that no run has rewritten since they were looked at."""
+def _discard_damaged(table: Store, damaged: list[Receipt]) -> None:
+    """Discard these receipts under the lease, except any that a run has rewritten meanwhile."""
     with groups.claim(table.location, table.attributes["kind"]):
         Staging(table.location).finish()
         table = Store.open(table.location, table.attributes["kind"])
