@@ -17,7 +17,7 @@ from PIL import Image
 
 import daskfacesr
 from benchmarks.timing import against, describe_machine
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import Cluster
 from daskfacesr.options import RunOptions
 from tests.processes import ROOT, Processes
 

@@ -7,10 +7,13 @@ from typing import Any
 from daskfacesr.errors import Refused
 
 DEFAULT_PATIENCE = 60.0
+_LONGEST_PATIENCE = 40 * 86_400.0  # what timers can hold on every system; `inf` means this
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
+    """The options that every job takes. An impossible combination is refused at once."""
+
     client: Any = None
     """A `distributed.Client` to use, and to leave open."""
     scheduler: str | None = None
@@ -32,14 +35,16 @@ class RunOptions:
         for name in "workers", "chunk_size", "patience":
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise Refused(f"--{name.replace('_', '-')} is {value}. Give a number above 0.")
+        object.__setattr__(self, "patience", min(self.patience, _LONGEST_PATIENCE))
         host, _, port = (self.dashboard_address or "host:0").rpartition(":")
-        if not host or not port.isdecimal():
+        if not host or not port.isdecimal() or int(port) > 65535:
             raise Refused(f"--dashboard-address is {self.dashboard_address}. Give HOST:PORT.")
         if report := self.performance_report:
             require_new_file(report, self.overwrite)
 
 
 def require_new_file(path: str | os.PathLike[str], overwrite: bool) -> None:
+    """Refuse a path at which no file can be written, or where one would be replaced unasked."""
     if os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.abspath(path))):
         raise Refused(f"Cannot write the file {path}. Name a file in a folder that exists.")
     if os.path.lexists(path) and not overwrite:

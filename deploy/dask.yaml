@@ -8,6 +8,13 @@ distributed:
     memory: {target: false, spill: false, pause: false}
     profile:
       interval: 250ms  # at their default rates, this timer and the next two cost several per cent
+  nanny:
+    # With Dask's own trim threshold, glibc maps every array afresh, and the page faults cost more
+    # than the arithmetic. One arena stops it from keeping a heap for each of a worker's threads.
+    pre-spawn-environ:
+      MALLOC_TRIM_THRESHOLD_: 67108864
+      MALLOC_MMAP_THRESHOLD_: 33554432
+      MALLOC_ARENA_MAX: 1
   admin:
     tick:
       interval: 500ms

@@ -11,7 +11,9 @@ import sys
 import threading
 from pathlib import Path
 
-from daskfacesr.cluster import connection, machine
+import dask.system
+
+from daskfacesr.cluster import run
 
 CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.truncate"}
 
@@ -64,6 +66,6 @@ def record(folder, command):
 if __name__ == "__main__":
     _, folder, file, *sys.argv = sys.argv
     # One chunk at a time and in this process, however slow the recording makes it.
-    machine.cores, connection.WORTH_A_CLUSTER = lambda: 1, float("inf")
+    dask.system.CPU_COUNT, run.SLOW_JOB_SECONDS = 1, float("inf")
     content = pickle.dumps(record(Path(folder), f"jobs.{sys.argv[0]}"))
     Path(file).write_bytes(content)

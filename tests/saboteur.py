@@ -8,8 +8,8 @@ import time
 from functools import partialmethod
 from pathlib import Path
 
-from daskfacesr.cluster.broadcast import Parcel
-from daskfacesr.cluster.stopwatch import Stopwatch
+from daskfacesr.cluster import Stopwatch
+from daskfacesr.cluster.broadcast import BroadcastPlugin
 from daskfacesr.pipeline.fill import Filler
 from daskfacesr.pipeline.write_files import FileWriter
 from daskfacesr.store.chunk_writer import ChunkWriter
@@ -22,7 +22,7 @@ current = threading.local()
 
 def dask_setup(worker):
     control = Path(os.environ["SABOTEUR"])
-    setup, put = Parcel.setup, HeldOutFolds.put
+    unpack, put = BroadcastPlugin.unpack, HeldOutFolds.put
 
     def hold(index):
         while index >= HELD_FROM and (control / "hold").exists():
@@ -56,13 +56,13 @@ def dask_setup(worker):
         put(folds, fold, **arrays)
         (control / f"fitted-{fold}-{time.time_ns()}").touch()
 
-    def recorded_setup(parcel, worker):
+    def recorded_unpack(plugin, content):
         with open(control / "parcels", "ab") as file:
-            file.write(parcel.content)
-        setup(parcel, worker)
+            file.write(content)
+        return unpack(plugin, content)
 
     for writer in Filler, FileWriter:
         writer.write = partialmethod(sabotaged_run, writer.write)
     ChunkWriter.sign, Manifest.note = counted(ChunkWriter.sign), counted(Manifest.note)
-    Parcel.setup = recorded_setup
+    BroadcastPlugin.unpack = recorded_unpack
     HeldOutFolds.put = counted_put

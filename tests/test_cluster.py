@@ -2,7 +2,10 @@
 
 import os
 import sys
+import time
+import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from types import ModuleType
 
 import dask.array as da
@@ -10,9 +13,8 @@ import numpy as np
 import pytest
 
 from daskfacesr import version
-from daskfacesr.cluster import on_workers
-from daskfacesr.cluster.arrays import computed, packed
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import Cluster, compute_array, workers
+from daskfacesr.cluster.arrays import pack
 from daskfacesr.errors import Refused, RunFailed
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.output import choose_chunk_size
@@ -55,17 +57,17 @@ def test_items_may_hold_arrays(cluster, client, kind):
     array = values if kind == "numpy" else da.from_array(values - 1, chunks=(5, 2)) + 1
     array = client.persist(array) if kind == "persisted" else array
     items = {start: {"piece": array[start : start + 4]} for start in (0, 4, 8)}
-    found = cluster.map_all("read", lambda index, item: computed(item["piece"]), items)
+    found = cluster.map_all("read", lambda index, item: compute_array(item["piece"]), items)
     assert np.array_equal(np.concatenate(list(found.values())), values)
 
 
 def test_a_slice_of_a_dask_array_travels_without_the_rest():
     array = da.from_array(np.random.default_rng(0).random((100, 1000)), chunks=(1, 1000))
-    assert len(packed(array[:2])) < array.nbytes / 20
+    assert len(pack(array[:2])) < array.nbytes / 20
 
 
 def test_large_items_are_made_only_as_they_are_needed(cluster, monkeypatch):
-    monkeypatch.setattr(on_workers, "_WAITING_BYTES", 5000)
+    monkeypatch.setattr(workers, "_SCHEDULER_BYTES", 5000)
     count, made = 8 * os.cpu_count() + 40, []
 
     class Lazy(Mapping):
@@ -95,20 +97,63 @@ def test_a_package_that_a_worker_lacks_is_named(client, monkeypatch):
         cluster.map_all("restore", outside.restore, {0: 0})
 
 
+def test_a_torch_module_from_the_callers_script_reaches_the_workers(client):
+    import torch
+
+    class Brighten(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.tensor(3.0))
+
+        def forward(self, values):
+            return self.gain * values
+
+    module = Brighten()
+    with Cluster(RunOptions(client=client)) as cluster, cluster.share(module):
+        assert cluster.map_all("apply", lambda _, x: module(x).item(), {0: 2.0}) == {0: 6.0}
+
+
+def test_a_shared_model_is_sent_and_loaded_once_for_all_the_maps_that_hold_it(client, tmp_path):
+    class Weights:
+        def __init__(self, content, note=None):
+            self.content = content
+            (tmp_path / f"{note}-{os.getpid()}-{time.time_ns()}").touch()
+
+        def __reduce__(self):
+            (tmp_path / f"sent-{time.time_ns()}").touch()
+            return Weights, (self.content, "loaded")
+
+    model = Weights(np.random.default_rng(0).bytes(5_000_001))
+    with Cluster(RunOptions(client=client)) as cluster, cluster.share(model):
+        for _ in range(3):
+            items = dict.fromkeys(range(6))
+            found = cluster.map_all("sum", lambda *_: zlib.crc32(model.content), items)
+            assert set(found.values()) == {zlib.crc32(model.content)}
+    assert len(list(tmp_path.glob("sent-*"))) == 1
+    loaders = [file.name.split("-")[1] for file in tmp_path.glob("loaded-*")]
+    assert 1 <= len(loaders) == len(set(loaders))
+
+
+def test_endless_patience_is_accepted(cluster):
+    options = replace(cluster.options, patience=float("inf"))
+    with Cluster(options) as patient:
+        assert patient.map_all("sleep", lambda _, x: time.sleep(x), {0: 1.2}) == {0: None}
+
+
 def test_no_items_need_no_scheduler(tmp_path):
     with Cluster(RunOptions(scheduler_file=tmp_path / "absent", patience=0.01)) as cluster:
         assert cluster.map_all("nothing", max, {}) == {}
 
 
-def test_a_small_job_never_imports_dask(processes):
+def test_a_small_job_never_imports_distributed(processes):
     processes.environment = {k: v for k, v in processes.environment.items() if "DASK_" not in k}
     script = """
 import sys
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import Cluster
 from daskfacesr.options import RunOptions
-with Cluster(RunOptions()) as cluster, cluster.publishing("stage", "output", dict):
-    cluster.expect(1)
-    print(cluster.threads > 0, cluster.map_all("max", max, {1: 5}), "dask" in sys.modules)
+with Cluster(RunOptions()) as cluster, cluster.publish_gauges("stage", "output", dict):
+    cluster.scale_for(10)
+    print(cluster.threads > 0, cluster.map_all("max", max, {1: 5}), "distributed" in sys.modules)
 """
     processes.python("-c", script, HOME=str(processes.folder)).ends_with(0, "True {1: 5} False")
 
@@ -127,8 +172,8 @@ def test_the_build_follows_code_and_weights_but_not_line_ends(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("workers", "faces"), [(2, 8192), (256, 8192), (500, 16_384), (1000, 25_000), (10**4, 2500)]
+    ("count", "faces"), [(2, 8192), (256, 8192), (500, 16_384), (1000, 25_000), (10**4, 2500)]
 )
-def test_a_large_cluster_gets_longer_chunks_but_four_for_each_worker(workers, faces):
-    unstarted = Cluster(RunOptions(workers=workers))
+def test_a_large_cluster_gets_longer_chunks_but_four_for_each_worker(count, faces):
+    unstarted = Cluster(RunOptions(workers=count))
     assert choose_chunk_size(10**8, 100 * 120, 1 << 16, unstarted) == faces

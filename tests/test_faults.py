@@ -19,7 +19,7 @@ import zarr
 
 import daskfacesr
 from daskfacesr import Refused, RunFailed
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import Cluster
 from daskfacesr.options import RunOptions
 from tests.processes import ROOT, free_port, wait_for
 from tests.saboteur import HELD_FROM
@@ -62,7 +62,7 @@ def shared(tmp_path_factory):
     with Cluster(RunOptions(workers=2, dashboard_address="127.0.0.1:0")) as cluster:
         with pytest.MonkeyPatch.context() as patch, dask.config.set(settings):
             patch.setenv("SABOTEUR", str(control))
-            client = cluster.link.client
+            client = cluster.connection.client
         yield client, control
 
 
@@ -123,10 +123,10 @@ class Job:
         assert "already done" in caplog.text
         self.assert_right()
 
-    def parcels(self):
-        """The most jobs that one of the shared cluster's workers holds."""
+    def jobs_held(self):
+        """The most jobs that one of the shared cluster's workers holds: a step and a map each."""
         held = self.client.run(lambda dask_worker: list(dask_worker.plugins))
-        return max(str(names).count("daskfacesr-") for names in held.values())
+        return max(str(names).count("daskfacesr-") for names in held.values()) / 2
 
 
 @pytest.fixture(params=["ingest", "hallucinate", "export"])
@@ -174,7 +174,7 @@ def test_a_killed_leave_one_out_keeps_the_folds_it_had_fitted(job, bank_path, tm
     wait_for(lambda: list(job.control.glob("fitted-*")))
     driver.signal_group()
     driver.wait()
-    wait_for(lambda: job.parcels() == 0)
+    wait_for(lambda: job.jobs_held() == 0)
     job.assert_unfinished()
     job.release()
     assert job.call().exit_code == 0
@@ -327,13 +327,13 @@ def test_two_jobs_share_a_cluster_and_a_killed_third_leaves_nothing_on_it(job, p
     doomed = job.start_and_hold()
     doomed.kill()
     doomed.wait()
-    wait_for(lambda: job.parcels() == 0)
+    wait_for(lambda: job.jobs_held() == 0)
     before = job.signed().total()
     twin = job.start(output=processes.folder / "twin")
     wait_for(lambda: job.signed().total() > before)
     with ThreadPoolExecutor() as pool:
         ours = pool.submit(job.call)
-        wait_for(lambda: job.parcels() == 2)
+        wait_for(lambda: job.jobs_held() == 2)
         job.release()
         assert ours.result().exit_code == 0
     twin.ends_with(0)

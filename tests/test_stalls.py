@@ -10,8 +10,7 @@ import dask
 import pytest
 from distributed import Client, LocalCluster, Status
 
-from daskfacesr.cluster.connection import Cluster
-from daskfacesr.cluster.stopwatch import Stopwatch
+from daskfacesr.cluster import Cluster, Stopwatch
 from daskfacesr.errors import RunFailed
 from daskfacesr.io.source import ArraySource
 from daskfacesr.options import RunOptions
@@ -117,10 +116,10 @@ def test_the_drivers_own_stalled_read_is_named_and_ends_the_job(processes, bank,
     os.mkfifo(chunk)
     script = """
 import runpy, time
-from daskfacesr.cluster import driver_watch
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import watchdog
+from daskfacesr.cluster import Cluster
 from daskfacesr.options import RunOptions
-driver_watch._LOOK_SECONDS = 0.05
+watchdog._DRIVER_CHECK_SECONDS = 0.05
 with Cluster(RunOptions(patience=0.1)) as cluster:
     end = time.monotonic() + 2
     while time.monotonic() < end:
@@ -138,10 +137,10 @@ runpy.run_module("jobs.fit", run_name="__main__")
 
 @contextmanager
 def in_process(workers):
-    """With the memory monitor off, so that a worker stays as the test sets it."""
+    """Dask neither pauses nor resumes these workers, nor moves their tasks: only the job does."""
     off = {f"distributed.worker.memory.{limit}": False for limit in ("pause", "spill", "target")}
     with (
-        dask.config.set(off),
+        dask.config.set(off | {"distributed.scheduler.work-stealing": False}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -188,21 +187,30 @@ def test_workers_all_paused_for_memory_finish_their_chunk_and_then_end_the_job(t
             cluster.map_all("max", max, {0: 0})
 
 
-def test_a_chunk_waiting_on_a_paused_worker_moves_to_another(tmp_path, caplog):
+def test_a_chunk_waiting_on_a_paused_worker_moves_to_another_and_a_running_one_stays(
+    tmp_path, caplog
+):
     go = tmp_path / "go"
 
     def meddle():
-        wait_for(lambda: len(list(tmp_path.glob("started-*"))) == 2)
-        held = client.processing()
-        pause(client, [max(held, key=lambda address: len(held[address]))])
-        go.touch()
+        try:
+            wait_for(lambda: len(list(tmp_path.glob("started-*"))) == 2)
+            held = wait_for(lambda: [at for at, keys in client.processing().items() if keys[1:]])
+            pause(client, held)
+            wait_for(lambda: "Moving it" in caplog.text, 30)
+            time.sleep(1.5)  # for another look at the workers
+        finally:
+            go.touch()
 
     with in_process(workers=2) as client, ThreadPoolExecutor() as pool:
-        pool.submit(meddle)
+        # As on a busy or a large cluster, the scheduler has not heard what they are running.
+        client.run(lambda dask_worker: dask_worker.periodic_callbacks["heartbeat"].stop())
+        meddling = pool.submit(meddle)
         with cluster_of(client) as cluster:
             found = cluster.map_all("wait", wait_for_file, dict.fromkeys(range(3), go))
+        meddling.result()
     assert found == {0: 0, 1: 1, 2: 2}
-    assert "paused for memory. Moving it" in caplog.text
+    assert caplog.text.count("paused for memory. Moving it") == 1
 
 
 def test_an_adaptive_cluster_without_workers_grows_for_the_job():

@@ -1,43 +1,50 @@
-"""Dask arrays inside items: sending them to a worker, and getting their values."""
+"""Dask arrays as a job's input: computing a slice of one, and sending a slice to a worker."""
 
 import io
 import sys
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
 import numpy as np
+from dask.core import flatten
 from numpy.typing import NDArray
 
-from daskfacesr.cluster.driver_watch import excused
+from daskfacesr.cluster.watchdog import pause_watchdog
+
+Reduction = tuple[Callable[..., Any], tuple[Any, ...]]
+"""A function and its arguments, which pickle calls to rebuild an object."""
 
 
-def computed(piece: Any) -> NDArray[Any]:
-    """The values of a NumPy or Dask array, in a task or in the driver."""
-    if not _is_dask_array(piece):
-        return np.asarray(piece)
-    if holder := _holder(piece):
-        with excused():
-            return np.asarray(piece.compute(scheduler=holder))
+def compute_array(array: Any) -> NDArray[Any]:
+    """Return the values of a NumPy or Dask array, in a task or in the driver."""
+    if not _is_dask_array(array):
+        return np.asarray(array)
+    if client := _find_holding_client(array):
+        with pause_watchdog():
+            return np.asarray(array.compute(scheduler=client))
     # Not on the default client: a task that waits for other tasks can starve its cluster.
-    return np.asarray(piece.compute(scheduler="synchronous"))
+    return np.asarray(array.compute(scheduler="synchronous"))
 
 
-def packed(value: object) -> bytes:
-    """A pickle in which each Dask array has only the part of its graph that it needs."""
-    buffer = io.BytesIO()
-    _Packer(buffer, protocol=5).dump(value)
+def pack(value: object, references: Mapping[int, Reduction] | None = None) -> bytes:
+    """Pickle `value`, giving each Dask array in it only the part of its graph that it needs.
+
+    An object whose `id` is in `references` is left out, and rebuilt by that call instead.
+    """
+    pickler = _Pickler(buffer := io.BytesIO(), protocol=5)
+    pickler.references = references or {}
+    pickler.dump(value)
     return buffer.getvalue()
 
 
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if not _is_dask_array(value):
-            return super().reducer_override(value)
-        if _holder(value):
+            return self.references.get(id(value)) or super().reducer_override(value)
+        if _find_holding_client(value):
             # Its cluster need not be the one that runs the job, so the driver fetches it.
-            return np.asarray, (computed(value),)
-        from dask.core import flatten
-
+            return np.asarray, (compute_array(value),)
         graph = value.dask.cull(set(flatten(value.__dask_keys__())))
         return type(value), (dict(graph), value.name, value.chunks, value.dtype)
 
@@ -46,10 +53,11 @@ def _is_dask_array(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("dask.array.core"), "Array", ()))
 
 
-def _holder(piece: Any) -> Any:
-    """The client of the cluster in whose memory the array was persisted, if it was."""
-    if "distributed" not in sys.modules:
-        return None
+def _find_holding_client(array: Any) -> Any:
+    """Return the client of the cluster in whose memory the array was persisted, or None."""
     from distributed import futures_of
 
-    return next((future.client for future in futures_of(piece)), None)
+    return next((future.client for future in futures_of(array)), None)
+
+
+computed = compute_array

@@ -1,71 +1,116 @@
-"""Sending a function, model included, to every worker once: those here now and those to come."""
+"""Sending a function, model included, once to every worker: those here now and those to come.
 
+Dask thins scattered data to one copy and loses it with its holder, so the scheduler keeps the
+pickle, and a plugin on each worker fetches it. It travels in pieces: as one message, a large model
+would block the scheduler, which would also hold a copy for every worker at once.
+"""
+
+import io
 import pickle
 import threading
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from distributed import Scheduler, SchedulerPlugin, Worker, WorkerPlugin
+from distributed.utils import sync
 from threadpoolctl import threadpool_limits
 
-from daskfacesr.cluster.allocator import keep_freed_memory, return_freed_memory
-from daskfacesr.cluster.arrays import packed
-from daskfacesr.cluster.attempt import Attempt
-from daskfacesr.cluster.link import Link
+from daskfacesr.cluster.arrays import Reduction, pack
+from daskfacesr.cluster.connect import Connection
+from daskfacesr.cluster.watchdog import Attempt, Stopwatch
 from daskfacesr.errors import RunFailed
 
-_SLOW_BYTES_PER_SECOND = 10e6
+_PIECE_BYTES = 1 << 20
+_loading_worker: ContextVar[Worker] = ContextVar("worker")
 
 
-class Parcel(WorkerPlugin):
-    """A plugin, because Dask thins scattered data to one copy and loses it with its holder."""
+class Broadcast:
+    """Makes `value` available on every worker, under `name`, until it is closed.
 
-    def __init__(self, content: bytes) -> None:
-        self.content = content
+    If `value` holds the object of the broadcast `earlier`, that is not sent again.
+    """
+
+    def __init__(
+        self, connection: Connection, value: object, earlier: "Broadcast | None" = None
+    ) -> None:
+        self.connection, self.name = connection, f"daskfacesr-{uuid.uuid4().hex}"
+        self.references: dict[int, Reduction] = {id(value): (_load_earlier, (self.name,))}
+        client, content = connection.client, pack(value, earlier.references if earlier else None)
+        starts = range(0, len(content), _PIECE_BYTES)
+        plugin = BroadcastPlugin(self.name, len(starts))
+        try:
+            connection.ask(lambda: client.register_plugin(CleanupPlugin(self.name, client.id)))
+            for number, start in enumerate(starts):
+                piece = content[start : start + _PIECE_BYTES]
+                connection.ask(partial(client.set_metadata, [self.name, str(number)], piece))
+
+            async def register() -> None:
+                with suppress(OSError):  # a worker died meanwhile, and others may lack the plugin
+                    return await client.register_plugin(plugin)
+                await client.register_plugin(plugin)
+
+            connection.ask(register)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        client = self.connection.client
+        self.connection.tidy(lambda: client.run_on_scheduler(_withdraw, self.name))
+
+
+class BroadcastPlugin(WorkerPlugin):
+    """A worker's copy of one broadcast, and the attempts that are using it."""
+
+    def __init__(self, name: str, pieces: int) -> None:
+        self.name, self.pieces = name, pieces
 
     def setup(self, worker: Worker) -> None:
-        self.address = worker.address
+        self.worker = worker
         self.attempts: set[Attempt] = set()
-        self._function: Callable[[int, Any], Any] | None = None
-        self._unpacking = threading.Lock()
-        others = _other_parcels(worker, self)
-        # Dask already runs one task per core. The last parcel to leave lifts the limit.
-        self.limits: Any = others[0].limits if others else threadpool_limits(1)
-        keep_freed_memory()
+        self._value: Any = None
+        self._lock = threading.Lock()
+        # Dask already runs one task per core. The last broadcast to leave lifts the limit.
+        other = self._find_other()
+        self.limits: Any = other.limits if other else threadpool_limits(1)
 
     def teardown(self, worker: Worker) -> None:
         for attempt in list(self.attempts):
-            attempt.abandon()
-        if not _other_parcels(worker, self):
+            attempt.abandoned = True
+        if not self._find_other():
             self.limits.restore_original_limits()
-            return_freed_memory()
 
-    def call(self, order: bytes) -> Any:
-        """The first task unpacks the function, once it has checked that the versions agree."""
-        with self._unpacking:
-            if self._function is None:
-                self._function = self._unpacked(self.content)
-        return self._function(*self._unpacked(order))
+    def load(self) -> Any:
+        """Return the value. The first task fetches it, once the versions are known to agree."""
+        with self._lock:
+            if self._value is None:
+                content, fetch = io.BytesIO(), self.worker.scheduler.get_metadata
+                for number in range(self.pieces):
+                    with Stopwatch()("fetch-model"):
+                        content.write(sync(self.worker.loop, fetch, keys=[self.name, str(number)]))
+                self._value = self.unpack(content.getbuffer())
+        return self._value
 
-    def _unpacked(self, content: bytes) -> Any:
+    def unpack(self, content: bytes | memoryview) -> Any:
+        _loading_worker.set(self.worker)
         try:
             return pickle.loads(content)
         except (ImportError, AttributeError) as error:
             raise RunFailed(
-                f"Worker {self.address} cannot load this job: {error}. Install the package that "
-                "provides it on every worker, and run the same command again."
+                f"Worker {self.worker.address} cannot load this job: {error}. Install the package "
+                "that provides it on every worker, and run the same command again."
             ) from None
 
+    def _find_other(self) -> "BroadcastPlugin | None":
+        held = self.worker.plugins.values()
+        return next((p for p in held if isinstance(p, BroadcastPlugin) and p is not self), None)
 
-def _other_parcels(worker: Worker, parcel: Parcel) -> list[Parcel]:
-    held = worker.plugins.values()
-    return [one for one in held if isinstance(one, Parcel) and one is not parcel]
 
-
-class Janitor(SchedulerPlugin):
-    """Takes a killed driver's parcel, which can hold the bank's faces, off the cluster."""
+class CleanupPlugin(SchedulerPlugin):
+    """Takes a killed driver's broadcast, which can hold the bank's faces, off the cluster."""
 
     def __init__(self, name: str, client: str) -> None:
         self.name, self.client = name, client
@@ -75,28 +120,14 @@ class Janitor(SchedulerPlugin):
             scheduler.loop.add_callback(_withdraw, self.name, scheduler)
 
 
+def _load_earlier(name: str) -> Any:
+    plugin: Any = _loading_worker.get().plugins[name]
+    return plugin.load()
+
+
 async def _withdraw(name: str, dask_scheduler: Scheduler) -> None:
+    dask_scheduler.task_metadata.pop(name, None)
     if name in dask_scheduler.plugins:
         dask_scheduler.remove_plugin(name)
     if name in dask_scheduler.worker_plugins:
         await dask_scheduler.unregister_worker_plugin(None, name)
-
-
-@contextmanager
-def broadcast(link: Link, function: object, threads: int) -> Iterator[str]:
-    """Yields the name under which each worker holds `function`."""
-    client, content, name = link.client, packed(function), f"daskfacesr-{uuid.uuid4().hex}"
-
-    async def register() -> None:
-        await client.register_plugin(Janitor(name, client.id))
-        try:
-            await client.register_plugin(Parcel(content), name=name)
-        except OSError:
-            # A worker died meanwhile. The others may not have their copy yet.
-            await client.register_plugin(Parcel(content), name=name)
-
-    try:
-        link.ask(register, len(content) * threads / _SLOW_BYTES_PER_SECOND)
-        yield name
-    finally:
-        link.tidy(lambda: client.run_on_scheduler(_withdraw, name))

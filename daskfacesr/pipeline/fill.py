@@ -142,8 +142,12 @@ def is_settled(table: Store, index: int, input_version: str) -> bool:
 def fill(
     step: Step[Any], table: Store, tasks: Tasks, cluster: Cluster, seconds_a_row: float = 0
 ) -> Summary:
-    """Bring the chunks in `tasks` up to date, and mark the table as finished."""
-    tasks = stale_tasks(Filler(step, table), tasks, cluster, seconds_a_row)
+    """Bring the chunks in `tasks` up to date, and mark the store as finished."""
+    with cluster.share(step):  # it holds the model, which both checking and writing need
+        return _write_tasks(step, table, stale_tasks(Filler(step, table), tasks, cluster), cluster)
+
+
+def _write_tasks(step: Step[Any], table: Store, tasks: Tasks, cluster: Cluster) -> Summary:
     stale = {chunk.number for chunks in tasks.values() for chunk in chunks}
     done = {index: receipt for index, receipt in table.receipts.items() if index not in stale}
     if tasks:
@@ -184,18 +188,16 @@ def stale_tasks(
         kept = {task: [c for c in chunks if c.number in numbers] for task, chunks in tasks.items()}
         return {task: chunks for task, chunks in kept.items() if chunks}
 
-    stale, doubtful, rows = set(), {}, 0
+    stale, doubtful = set(), {}
     for chunk in (chunk for chunks in tasks.values() for chunk in chunks):
-        receipt, span = table.receipts.get(chunk.number), table.rows(chunk.number)
+        receipt = table.receipts.get(chunk.number)
         if receipt and receipt.input_version == _GIVEN_UP:
-            cluster.expect(float("inf"))  # never in the driver, which it would kill
+            cluster.needs_workers = True  # never in the driver, which it would kill
             stale.add(chunk.number)
         elif chunk.is_stale or not table.is_done(chunk.number):
             stale.add(chunk.number)
-            rows += span.stop - span.start - (receipt.faces - receipt.pending if receipt else 0)
         elif not is_settled(table, chunk.number, chunk.input_version):
             doubtful[chunk.number] = chunk.input_version
-    cluster.expect(rows * seconds_a_row)
 
     checks = only(set(doubtful))
     for task, found in cluster.map("check-input", filler.stale, checks):
@@ -221,6 +223,7 @@ def track_progress(
 ) -> Summary:
     """Show the progress of `receipts`, here and on the dashboard, and add them to `done`."""
     tally, new = Tally.of(done.values()), []
+    cluster.scale_for(total - tally.faces)
 
     def gauges() -> dict[str, float]:
         scored = {"mean_psnr": means["psnr"]} if "psnr" in (means := tally.means) else {}
@@ -228,7 +231,7 @@ def track_progress(
 
     began = time.monotonic()
     with (
-        cluster.publishing(label, output.name, gauges),
+        cluster.publish_gauges(label, output.name, gauges),
         progress(label, total, unit, tally.faces) as show,
     ):
         for receipt in receipts:

@@ -1,0 +1,155 @@
+"""Running chunks as Dask tasks, whatever becomes of the workers."""
+
+import pickle
+import time
+import uuid
+from contextlib import suppress
+from itertools import count
+from queue import Empty
+from threading import get_ident
+from typing import Any
+
+from distributed import Future, KilledWorker, Worker, as_completed, get_worker
+from distributed.client import FutureCancelledError
+from distributed.metrics import context_meter
+
+from daskfacesr.cluster.arrays import pack
+from daskfacesr.cluster.connect import SCHEDULER_LOST, Connection, describe_other_build
+from daskfacesr.cluster.run import Crashed
+from daskfacesr.cluster.watchdog import RUN_AGAIN, Attempt, Failed
+from daskfacesr.console import log
+from daskfacesr.errors import RunFailed
+from daskfacesr.version import build
+
+# The scheduler holds the arguments of every task that it knows, so their total is capped.
+_SCHEDULER_BYTES, _BYTES_A_TASK = 64 << 20, 8 << 10
+
+Arguments = tuple[int, float, bytes]
+"""A chunk's index, its timeout and its item. Dask would search an unpickled item for tasks."""
+
+
+class WorkerPool:
+    """Runs the function of one broadcast on a cluster's workers."""
+
+    def __init__(self, connection: Connection, label: str, broadcast: str) -> None:
+        self.connection, self.client, self.broadcast = connection, connection.client, broadcast
+        self.threads = max(1, connection.take_census().threads)
+        group = f"{label}-{uuid.uuid4().hex}"
+        self._keys = ((group, number) for number in count())
+        self._unsent: list[Arguments] = []
+        self._sent: dict[Future[Any], Arguments] = {}
+        self._finished: list[Future[Any]] = []
+        self._waiting_bytes = self._finished_bytes = 0
+        self._completed = as_completed(loop=self.client.loop, with_results=True, raise_errors=False)
+        self._checked = self._had_workers = time.monotonic()
+        self._said_waiting = False
+
+    def has_room(self) -> bool:
+        is_short = len(self._sent) + len(self._unsent) < 2 * self.threads
+        return is_short or self._waiting_bytes < _SCHEDULER_BYTES
+
+    def submit(self, index: int, item: Any, timeout: float) -> None:
+        self._unsent.append((index, timeout, content := pack(item)))
+        self._waiting_bytes += len(content) + _BYTES_A_TASK
+        if len(self._unsent) >= 100 or len(content) > 80_000:  # Dask warns of a graph over 10 MB
+            self._send()
+
+    def wait(self) -> tuple[int, Any]:
+        """Return the index and the outcome of the next task to end."""
+        future = None
+        while future not in self._sent:
+            if len(self._unsent) >= len(self._sent) // 4:
+                self._send()
+            with suppress(Empty):
+                future, answer = self._completed.queue.get(timeout=0.5)
+                self._had_workers = time.monotonic()
+            if time.monotonic() - self._checked > (10 if future in self._sent else 1):
+                self._check_workers()
+        index, _, content = self._sent.pop(future)
+        self._waiting_bytes -= len(content) + _BYTES_A_TASK
+        if isinstance(answer, bytes):
+            # Dask's bar counts only the finished tasks whose futures are still held.
+            self._finished_bytes += len(content) + len(answer) + _BYTES_A_TASK
+            self._finished += [future] * (self._finished_bytes < _SCHEDULER_BYTES)
+            return index, pickle.loads(answer)
+        return index, self._explain(index, answer[1] if isinstance(answer, tuple) else answer)
+
+    def close(self) -> None:
+        self.connection.tidy(lambda: self.client.cancel([*self._sent, *self._finished]))
+
+    def _send(self) -> None:
+        if self.client.status != "running":
+            raise RunFailed(SCHEDULER_LOST)
+        if unsent := self._unsent:
+            keys, self._unsent = [next(self._keys) for _ in unsent], []
+            futures = self.client.map(
+                run_task, unsent, key=keys, pure=False, broadcast=self.broadcast, wanted=build()
+            )
+            self._sent.update(zip(futures, unsent, strict=True))
+            self._completed.update(futures)
+
+    def _check_workers(self) -> None:
+        census, patience = self.connection.take_census(), self.connection.patience
+        self._checked = time.monotonic()
+        if census.threads:
+            self.threads, self._had_workers = census.threads, self._checked
+            self._said_waiting = False
+            for future in [future for future in self._sent if future.key in census.stranded]:
+                self._unsent.append(arguments := self._sent.pop(future))
+                log.warning("Chunk %d is on a worker paused for memory. Moving it.", arguments[0])
+                self.connection.ask(future.cancel)
+        elif self._checked - self._had_workers > patience:
+            raise census.explain_timeout(patience)
+        elif self._checked - self._had_workers > 2 and not self._said_waiting:
+            log.warning("%s", census.describe_wait(patience))
+            self._said_waiting = True
+
+    def _explain(self, index: int, error: object) -> RunFailed | Crashed | Failed:
+        if isinstance(error, str):
+            return RunFailed(error)
+        if isinstance(error, KilledWorker):
+            return Crashed()
+        is_lost = getattr(error, "reason", None) == "scheduler-connection-lost"
+        if is_lost or self.client.status != "running":
+            return RunFailed(SCHEDULER_LOST)
+        if isinstance(error, FutureCancelledError):
+            return RunFailed("The cluster cancelled the job. Run the same command again.")
+        return Failed(f"Chunk {index} failed: {error!r}\n{RUN_AGAIN}")
+
+
+def run_task(arguments: Arguments, broadcast: str, wanted: str) -> bytes | str:
+    """Return one attempt's pickled outcome, or the text of an error that ends the job."""
+    worker, (index, timeout, content) = get_worker(), arguments
+    if build() != wanted:
+        return describe_other_build(f"Worker {worker.address}", build(), wanted)
+    plugin: Any = worker.plugins.get(broadcast)
+    if plugin is None:
+        return f"Worker {worker.address} lost the job. Run the same command again."
+
+    def work() -> Any:
+        _set_profiled_task(worker, key)
+        try:
+            return plugin.load()(index, plugin.unpack(content))
+        finally:
+            _set_profiled_task(worker, None)  # the profiler fails on a thread that has ended
+
+    # Dask's profiler would sample this thread, which merely waits.
+    key = _set_profiled_task(worker, None)
+    plugin.attempts.add(attempt := Attempt(work, index, timeout, f"on worker {worker.address}"))
+    try:
+        return pack(attempt.wait())
+    finally:
+        _set_profiled_task(worker, key)
+        plugin.attempts.discard(attempt)
+        # Once a task: Dask's own meter takes as long as decoding a small face.
+        for phase, seconds in list(attempt.seconds.items()):
+            context_meter.digest_metric(phase, seconds, "seconds")
+
+
+def _set_profiled_task(worker: Worker, key: Any) -> Any:
+    """Count this thread's time towards the task `key`, or none, and return the task before."""
+    with worker.active_threads_lock:
+        before = worker.active_threads.pop(get_ident(), None)
+        if key is not None:
+            worker.active_threads[get_ident()] = key
+    return before
