@@ -13,6 +13,8 @@ SIDE = 112
 _BATCH = 8
 _LEVELS = 32
 """A shift or a divisor larger than this makes sense only for pixels that run to 255."""
+_MISFED, _BLIND = 0.02, 1e-6
+"""Unlike patterns are closer than these under the wrong range of pixels, and in a broken file."""
 _TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(uint8)": np.uint8}
 _WANTED = (
     "Give a face embedding such as ArcFace or SFace: an ONNX file with one input of shape "
@@ -21,6 +23,8 @@ _WANTED = (
 
 
 class Embedding:
+    """A face embedding in an ONNX file. `range` is that of the pixels which it is given."""
+
     def __init__(self, onnx: bytes) -> None:
         from daskfacesr.methods.network.engine import session
 
@@ -39,39 +43,51 @@ class Embedding:
             found = ", ".join(f"{each.type} {each.shape}" for each in (given, *others))
             raise Refused(f"--identity takes {found}. {_WANTED}")
         self._input, self._type, self._fixed_batch = given.name, _TYPES[given.type], shape[0]
-        self._takes_levels = self._type is np.uint8 or _scales_its_input(onnx, given.name)
-        try:
-            length = self._vectors(np.zeros((1, SIDE, SIDE), np.uint8)).shape[1]
-        except Exception as error:  # ONNX Runtime's errors share no base class
-            raise Refused(f"--identity cannot be run: {error}. {_WANTED}") from None
-        if length < 2:
-            raise Refused(f"--identity gives {length} number for a face. {_WANTED}")
+        declared = (0, 255) if self._type is np.uint8 else _read_range(onnx, given.name)
+        for self.range in [declared] if declared else [(-1, 1), (0, 255)]:
+            if self._measure_spread() > (_BLIND if declared else _MISFED):
+                return
+        raise Refused(f"--identity gives nearly the same vector for any picture. {_WANTED}")
 
     def distance(self, faces: Faces, truth: Faces) -> Array:
-        """One minus the cosine between each pair's vectors: 0 for the same face, at most 2."""
+        """Return one minus the cosine of each pair's vectors: 0 for the same face, at most 2."""
 
         def between(first: Faces, second: Faces) -> Array:
-            return np.maximum(0, 1 - np.vecdot(self._vectors(first), self._vectors(second)))
+            return np.maximum(0, 1 - np.vecdot(self._embed(first), self._embed(second)))
 
         return in_batches(between, self._fixed_batch or _BATCH, faces, truth)
 
-    def _vectors(self, faces: Faces) -> Array:
+    def _measure_spread(self) -> float:
+        """Return the distance between opposite patterns.
+
+        Fed -1 to 1, a network that wants 0 to 255 sees them all as black.
+        """
+        patterns = np.random.default_rng(0).integers(0, 256, (4, 3, 3, 3), np.uint8)
+        patterns[1::2] = 255 - patterns[::2]
+        try:
+            return float(self.distance(patterns[::2], patterns[1::2]).max())
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise Refused(f"--identity cannot be run: {error}. {_WANTED}") from None
+
+    def _embed(self, faces: Faces) -> Array:
         batch = np.zeros((self._fixed_batch or len(faces), SIDE, SIDE, 3), np.float32)
         for index, face in enumerate(faces):
             fitted = ImageOps.fit(Image.fromarray(face), (SIDE, SIDE))
             batch[index] = np.asarray(fitted.convert("RGB"))
-        if not self._takes_levels:
-            batch = batch / 127.5 - 1
+        low, high = self.range
+        batch = batch / (255 / (high - low)) + low
         if self._channels_first:
             batch = batch.transpose(0, 3, 1, 2)
         output = self._session.run(None, {self._input: batch.astype(self._type, order="C")})[0]
         vectors = output.reshape(len(batch), -1)[: len(faces)].astype(np.float32)
+        if vectors.shape[1] < 2:
+            raise ValueError("it gives one number for a face")
         return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
 
 
 @lru_cache(maxsize=1)
-def embedding(onnx: bytes) -> Embedding:
-    """Loaded once in each process."""
+def load_embedding(onnx: bytes) -> Embedding:
+    """Load it once in each process."""
     return Embedding(onnx)
 
 
@@ -83,8 +99,8 @@ def _fits(shape: list[int | None], wanted: list[int]) -> bool:
     )
 
 
-def _scales_its_input(model: bytes, name: str) -> bool:
-    """Most embeddings take pixels from -1 to 1. Some take 0 to 255, and begin by scaling them."""
+def _read_range(model: bytes, name: str) -> tuple[int, int] | None:
+    """Return the range of pixels that the graph's first scaling or quantising is made for."""
     import onnx
 
     graph = onnx.load_model_from_string(model).graph
@@ -92,10 +108,16 @@ def _scales_its_input(model: bytes, name: str) -> bool:
     for node in graph.node:
         if node.op_type == "Constant" and node.attribute[0].name == "value":
             constants[node.output[0]] = node.attribute[0].t
-        elif name in node.input and node.op_type in ("Identity", "Transpose", "Cast"):
+        if name not in node.input:
+            continue
+        by = [onnx.numpy_helper.to_array(constants[key]) for key in node.input if key in constants]
+        if node.op_type in ("Identity", "Transpose", "Cast"):
             name = node.output[0]
-        elif name in node.input and node.op_type in ("Add", "Sub", "Mul", "Div"):
-            by = [constants[each] for each in node.input if each in constants]
-            size = np.abs(onnx.numpy_helper.to_array(by[0])).max() if by else 1
-            return bool(size < 1 / _LEVELS if node.op_type == "Mul" else size > _LEVELS)
-    return False
+        elif by and node.op_type == "QuantizeLinear":
+            width = 255 * by[0].max()  # of its 256 steps
+            return (0, 255) if width > _LEVELS else (0, 1) if width < 1.2 else (-1, 1)
+        elif by and node.op_type in ("Add", "Sub", "Mul", "Div"):
+            size = np.abs(by[0]).max()
+            is_large = size < 1 / _LEVELS if node.op_type == "Mul" else size > _LEVELS
+            return (0, 255) if is_large else None
+    return None

@@ -1,22 +1,50 @@
 """How restored faces are scored against their truth."""
 
 import hashlib
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskfacesr.console import log
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate import metrics
-from daskfacesr.evaluate.identity import embedding
+from daskfacesr.evaluate.identity import load_embedding
+from daskfacesr.evaluate.perceptual import LpipsScore
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.types import Array, Faces
 
 Score = Callable[[Faces, Faces], Array]
-"""A number for each of a batch of restored faces, given those and their truths."""
+"""A function that gives a number for each of a batch of restored faces and their truths."""
+
+
+class ScoreInfo(NamedTuple):
+    """How tables show a score, and how `--score` makes it."""
+
+    heading: str
+    format: str = ".4g"
+    better: str = ""
+    """`higher` or `lower`, or empty if that is not known."""
+    meaning: str = ""
+    load: Callable[[str | None], Score] | None = None
+    """Called on the driver, with the file that the user named, if any."""
+
+
+SCORES = {
+    "psnr": ScoreInfo("PSNR dB", ".3f", "higher"),
+    "ssim": ScoreInfo("SSIM", ".4f", "higher"),
+    "identity": ScoreInfo(
+        "identity", ".4f", "lower", "Identity is the cosine distance under the given embedding."
+    ),
+    "lpips_vgg": ScoreInfo(
+        "LPIPS", ".4f", "lower", "LPIPS is with VGG16, on whole faces in RGB.", LpipsScore
+    ),
+}
+"""The built-in scores, by column."""
 
 CONVENTIONS = {
     "luminance": "8-bit full-range luminance",
@@ -26,12 +54,14 @@ CONVENTIONS = {
 """Each convention's name, and how a table describes it."""
 
 _STUDIO_WEIGHTS = np.array([65.481, 128.553, 24.966], np.float32) / 255
-_TAKEN = re.compile(
-    r"psnr|ssim|identity|consistency|unlikeness|trust|gain|method|faces|people|bank|scale"
-    r"|name|subject|status|images|pixels|photo|x|y|width|height|confidence|source_crc"
-    r"|.*_(bicubic|low|high)",
+_COLUMNS = re.compile(
+    r"name|subject|status|images|pixels|receipts|face|channel|photo|x|y|width|height|confidence"
+    r"|kept|change|detail|consistency|unlikeness|trust|file|file_name|method|data|scale|bank"
+    r"|degradation|convention|border|faces|people|missing|faces_per_second"
+    r"|image_(height|width|channels)|crop_[xy]|(source|small)_crc|.*_bicubic|gain(_low|_high)?",
     re.IGNORECASE,
 )
+"""The other columns of stores, exports and tables. A test fails if one is missing here."""
 
 
 @dataclass(frozen=True)
@@ -52,12 +82,9 @@ class Scoring:
             )
         if not isinstance(self.border, Integral) or self.border < 0:
             raise Refused(f"--border is {self.border!r}. Give a whole number of pixels, 0 or more.")
-        if not isinstance(self.extra, Mapping):
-            raise Refused("Give scores as a dictionary, such as {'mae': function}.")
-        for name, function in self.extra.items():
-            _require_usable(name, function)
         if self.identity is not None:
-            embedding(self.identity)
+            low, high = load_embedding(self.identity).range
+            log.info("The face embedding is given pixels from %d to %d.", low, high)
 
     @classmethod
     def of(
@@ -66,74 +93,97 @@ class Scoring:
         border: int | None = None,
         identity: bytes | None = None,
         extra: Mapping[str, Score] | None = None,
+        named: str | Sequence[str] | None = None,
     ) -> "Scoring":
-        """With None for each default."""
-        return cls(convention or cls.convention, border or 0, identity, extra or {})
+        """Build from a user's options, where None takes the default.
+
+        `extra` has the user's own functions, and `named` built-in scores as `NAME` or `NAME=FILE`.
+        """
+        if not isinstance(extra := extra or {}, Mapping):
+            raise Refused("Give scores as a dictionary, such as {'mae': function}.")
+        for name, function in extra.items():
+            _require_usable(name, function, extra)
+        loaded = dict(map(_load_score, [named] if isinstance(named, str) else named or ()))
+        return cls(convention or cls.convention, border or 0, identity, {**loaded, **extra})
 
     @property
     def names(self) -> tuple[str, ...]:
         return ("psnr", "ssim", *(["identity"] if self.identity else []), *self.extra)
 
     def settings(self) -> dict[str, Any]:
-        """What a rerun must match, as plain values."""
+        """Return what a rerun must match, as plain values."""
         return {
             "convention": self.convention,
             "border": int(self.border),
             "identity": hashlib.sha256(self.identity).hexdigest()[:16] if self.identity else None,
-            "extra": sorted(self.extra),
+            "extra": sorted(
+                f"{name}={score.version}" if isinstance(score, LpipsScore) else name
+                for name, score in self.extra.items()
+            ),
         }
 
     def __call__(self, restored: Faces, truth: Faces) -> dict[str, Array]:
-        """Every score of one batch of equal-sized faces. Transparency is not scored."""
+        """Return every score of one batch of equal-sized faces. Transparency is not scored."""
         inner = np.s_[:, self.border : -self.border or None, self.border : -self.border or None]
         pair, planes = (restored[inner], truth[inner]), _PLANES[self.convention]
         scores = {"psnr": metrics.psnr(*pair, planes), "ssim": metrics.ssim(*pair, planes)}
         if self.identity:
-            scores["identity"] = embedding(self.identity).distance(
-                _opaque(restored), _opaque(truth)
+            scores["identity"] = load_embedding(self.identity).distance(
+                _drop_alpha(restored), _drop_alpha(truth)
             )
         for name, function in self.extra.items():
-            scores[name] = _run(name, function, restored, truth)
+            scores[name] = _call_score(name, function, restored, truth)
         return scores
 
 
-def _opaque(faces: Faces) -> Faces:
+def _drop_alpha(faces: Faces) -> Faces:
     if faces.ndim == 3:
         return faces
     return faces[..., :3] if faces.shape[3] > 2 else faces[..., 0]
 
 
-def _luminance(faces: Faces) -> Array:
-    return luminance(_opaque(faces))
+def _to_luminance(faces: Faces) -> Array:
+    return luminance(_drop_alpha(faces))
 
 
-def _studio_y(faces: Faces) -> Array:
-    """BT.601's Y from 16 to 235, unrounded. Grey counts as equal red, green and blue."""
-    colours = _opaque(faces).astype(np.float32)
+def _to_studio_y(faces: Faces) -> Array:
+    """Return BT.601's Y from 16 to 235, unrounded. Grey counts as equal red, green and blue."""
+    colours = _drop_alpha(faces).astype(np.float32)
     return 16 + (colours @ _STUDIO_WEIGHTS if colours.ndim == 4 else colours * (219 / 255))
 
 
-def _channels(faces: Faces) -> Array:
-    colours = _opaque(faces)
+def _to_channels(faces: Faces) -> Array:
+    colours = _drop_alpha(faces)
     return np.moveaxis(colours, 3, 1).copy() if colours.ndim == 4 else colours[:, None]
 
 
-_PLANES = {"luminance": _luminance, "matlab-y": _studio_y, "rgb": _channels}
+_PLANES = {"luminance": _to_luminance, "matlab-y": _to_studio_y, "rgb": _to_channels}
 
 
-def _require_usable(name: object, function: object) -> None:
+def _load_score(option: object) -> tuple[str, Score]:
+    name, _, file = str(option).partition("=")
+    offered = {column.replace("_", "-"): info.load for column, info in SCORES.items() if info.load}
+    if not (load := offered.get(name.replace("_", "-"))):
+        raise Refused(f"--score '{name}' is unknown. Choose {', '.join(offered)}.")
+    return name.replace("-", "_"), load(os.path.expanduser(file) or None)
+
+
+def _require_usable(name: object, function: object, names: Iterable[object]) -> None:
     if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,63}", name)):
         raise Refused(
             f"{name!r} cannot name a score's column. Start with a letter, and use up to 64 "
             "letters, digits and underscores."
         )
-    if _TAKEN.fullmatch(name):
+    # Columns are folders, and some file systems ignore case.
+    ends = "", "_gain", "_gain_low", "_gain_high"
+    taken = [f"{score}{end}".lower() for score in (*SCORES, *names) for end in ends]
+    if taken.count(name.lower()) > 1 or _COLUMNS.fullmatch(name):
         raise Refused(f"A result uses the name '{name}' itself. Call the score 'my_{name}_score'.")
     if not callable(function):
         raise Refused(f"The score '{name}' is {function!r}. Give a function of (restored, truth).")
 
 
-def _run(name: str, function: Score, restored: Faces, truth: Faces) -> Array:
+def _call_score(name: str, function: Score, restored: Faces, truth: Faces) -> Array:
     # Copies, because these pixels have yet to be stored.
     returned = function(restored.copy(), truth.copy())
     values = np.asarray(returned)

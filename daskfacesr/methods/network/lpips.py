@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from daskfacesr.console import log
 from daskfacesr.errors import Refused
 
 HUB_MODEL = "timm/vgg16.tv_in1k"
@@ -54,9 +55,12 @@ class LPIPS(nn.Module):
         self.requires_grad_(False)
 
     def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return torch.stack([term.mean((1, 2)) for term in self.compare(first, second)]).sum(0)
+
+    def compare(self, first: Tensor, second: Tensor) -> list[Tensor]:
+        """Return each term's map of distances, each half as high and wide as the one before."""
         pairs = zip(self.embed(first), self.embed(second), self.linear, strict=True)
-        terms = [((a - b).square() * weight).sum(1).mean((1, 2)) for a, b, weight in pairs]
-        return torch.stack(terms).sum(0)
+        return [((a - b).square() * weight).sum(1) for a, b, weight in pairs]
 
     def embed(self, images: Tensor) -> list[Tensor]:
         """Return each block's activations, scaled to unit length at every pixel."""
@@ -85,10 +89,11 @@ def _download_vgg() -> str:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download
 
+    log.info("Using VGG16 from the model hub (%s, a download of 550 MB, once).", HUB_MODEL)
     try:
         return hf_hub_download(HUB_MODEL, "model.safetensors")
     except OSError as error:
         raise Refused(
             f"VGG16 cannot be downloaded from the model hub ({HUB_MODEL}): {error}\n"
-            "Copy its model.safetensors to this machine, and add --vgg FILE."
+            "Copy its model.safetensors to this machine, and name it: --score lpips-vgg=FILE."
         ) from error
