@@ -48,10 +48,14 @@ def other_faces(truth: Faces) -> dict[str, Faces]:
     def turned(degrees: int) -> Faces:
         return window(each(padded, lambda image: image.rotate(degrees, BICUBIC)))
 
+    def blurred(sigma: int) -> Faces:
+        return each(truth, lambda image: image.filter(ImageFilter.GaussianBlur(sigma)))
+
     return {
         "as they are": truth,
         "dark": to_uint8(truth / 4),
         "washed out": to_uint8(0.3 * truth + 160),
+        **{f"blurred by {sigma} px": blurred(sigma) for sigma in (1, 2, 3, 5)},
         **{f"shifted {shift} px": window(padded, shift) for shift in (4, 8)},
         **{f"turned {degrees} degrees": turned(degrees) for degrees in (8, 20)},
         "loosely cropped": cover(padded, size),

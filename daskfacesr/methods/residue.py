@@ -16,9 +16,9 @@ from daskfacesr.imaging.resample import bicubic, to_uint8
 from daskfacesr.imaging.types import Array, Size
 from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
 from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.solvers.guards import fit_softening, soften
 from daskfacesr.methods.solvers.linear import combine, flat, leading_components
 from daskfacesr.methods.solvers.patch_ridge import HighResidues, PatchRidge
-from daskfacesr.methods.solvers.softening import fit_softening, softened
 from daskfacesr.methods.solvers.tile_codes import factored
 from daskfacesr.methods.solvers.tiles import TileMap, apply_tiles
 
@@ -99,7 +99,7 @@ def _with_softening(pairs: Pairs) -> tuple[Array, Pairs]:
     clean = bicubic(pairs.large_size, pairs.small_size).faces(pairs.large[:_SOFTENING_EXAMPLES])
     coefficients = fit_softening(pairs.small[: len(clean)], clean)
     step = CACHED_PIXELS // pairs.small_size.pixels
-    small = in_batches(lambda batch: to_uint8(softened(coefficients, batch)), step, pairs.small)
+    small = in_batches(lambda batch: to_uint8(soften(coefficients, batch)), step, pairs.small)
     return coefficients, replace(pairs, known_small=small)
 
 

@@ -8,6 +8,7 @@ from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches
 from daskfacesr.imaging.resample import laplacian
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Arrays
+from daskfacesr.methods.solvers.guards import measure_roughness, measure_suitability
 from daskfacesr.methods.solvers.linear import flat, leading_components, row_means
 
 _COMPONENTS = 16
@@ -23,11 +24,13 @@ class Look(NamedTuple):
     """What the bank's main components leave unexplained; a typical bank face scores 1."""
     agreement: Array
     """The correlation of its fine detail with the mean face's: high if features are in place."""
+    suitability: Array
+    """From 1 down to 0 for a face that is too blurred or shifted for the method."""
 
 
 def fit_likeness(small: Faces) -> tuple[Arrays, Look]:
-    """The arrays that `look` needs, and how these faces themselves look."""
-    patterns = _patterns(small)[0]
+    """Return the arrays that `look` needs, and how these faces themselves look."""
+    patterns = _normalise(_centre(small)[0])[0]
     # Far fewer components than faces, so that bank faces do not score much lower than new ones.
     parts = leading_components(patterns, min(_COMPONENTS, len(small) // 8))
     details = _unit(laplacian(small))
@@ -47,32 +50,46 @@ def fit_likeness(small: Faces) -> tuple[Arrays, Look]:
     )
 
 
-def look(arrays: Arrays, faces: Faces) -> Look:
+def look(arrays: Arrays, faces: Faces, given: Faces | None = None) -> Look:
+    """Measure grey faces of the small size. `given` are the same as they came, at any size."""
     size = Size.of(faces)
+    # A face that had to be enlarged is not held to be blurred for that.
+    sharpest = given if given is not None and given.size < faces.size else faces
     mean_detail = arrays.get("likeness_detail", np.zeros(size.pixels, np.float32))
     # A face at a time, unlike one matrix product, is rounded alike in a batch of any size.
     axes = np.ascontiguousarray(arrays["likeness_axes"].T)
 
-    def measure(batch: Faces) -> Array:
-        offsets, brightness, contrast = _patterns(batch)
-        details = laplacian(batch)
+    def measure(batch: Faces, sharp: Faces) -> Array:
+        (centred, brightness), details = _centre(batch), laplacian(batch)
+        if sharpest is faces:
+            roughness = measure_roughness(centred, details)
+        else:
+            roughness = measure_roughness(_centre(sharp)[0], laplacian(sharp))
+        suitability = measure_suitability(arrays, roughness, details)
+        offsets, contrast = _normalise(centred)
         agreement = np.vecdot(details, mean_detail) / np.sqrt(np.vecdot(details, details) + 1e-12)
         offsets -= arrays["likeness_mean"]
         scores = np.matvec(axes, offsets)
         left = np.sqrt(np.maximum(np.vecdot(offsets, offsets) - np.vecdot(scores, scores), 0))
-        return np.stack([brightness, contrast, left / arrays["likeness_typical"], agreement], 1)
+        unlikeness = left / arrays["likeness_typical"]
+        return np.stack([brightness, contrast, unlikeness, agreement, suitability], 1)
 
-    return Look(*in_batches(measure, CACHED_PIXELS // (4 * size.pixels), faces).T.copy())
+    return Look(*in_batches(measure, CACHED_PIXELS // (4 * size.pixels), faces, sharpest).T.copy())
 
 
-def _patterns(faces: Faces) -> tuple[Array, Array, Array]:
-    """Each face as a row with its brightness and contrast taken out; then those two."""
+def _centre(faces: Faces) -> tuple[Array, Array]:
+    """Return each face as a row less its brightness, and that brightness."""
     rows = flat(faces, np.float32)
     brightness = row_means(rows)
     rows -= brightness[:, None]
+    return rows, brightness
+
+
+def _normalise(rows: Array) -> tuple[Array, Array]:
+    """Divide centred rows by their contrast, in place. Return them and that contrast."""
     energy = np.vecdot(rows, rows)
     rows *= 1 / np.sqrt(energy + 1)[:, None]
-    return rows, brightness, np.sqrt(energy / rows.shape[1])
+    return rows, np.sqrt(energy / rows.shape[1])
 
 
 def _unit(rows: Array) -> Array:

@@ -42,7 +42,7 @@ def trust_of(arrays: Arrays, seen: Look) -> Array:
     placed = np.interp(seen.agreement, arrays["trust_agreement"], (0, 1)) ** 2
     alike = np.interp(seen.unlikeness, _UNLIKENESS_RAMP, (1, 0))
     visible = np.interp(seen.contrast, _CONTRAST_RAMP, (0, 1))
-    return (placed * alike * visible * arrays["trust_most"]).astype(np.float32)
+    return (placed * alike * visible * seen.suitability * arrays["trust_most"]).astype(np.float32)
 
 
 def restore_guarded(

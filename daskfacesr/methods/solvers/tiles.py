@@ -10,7 +10,7 @@ from daskfacesr.imaging.batches import even_spans
 from daskfacesr.imaging.patches import PATCH, STRIDE, Window, patch_starts
 from daskfacesr.imaging.resample import levels
 from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.solvers.softening import softened
+from daskfacesr.methods.solvers.guards import soften
 
 _BATCH = 360  # no power of two, whose rows would compete for the same cache lines
 
@@ -101,7 +101,7 @@ def apply_tiles(arrays: dict[str, Array], faces: Faces) -> Faces:
     rest = np.dtype((np.void, max(1, right.shape[2])))
     for batch in even_spans(len(faces), _BATCH):
         small = faces[batch]
-        features = features_of(arrays, small if softening is None else softened(softening, small))
+        features = features_of(arrays, small if softening is None else soften(softening, small))
         for row, chosen in enumerate(arrays["tile_features"]):
             seen = features.take(chosen, axis=0)
             if encoders is not None:
