@@ -17,16 +17,15 @@ from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods.net import Net
 from daskfacesr.methods.network import aligned_training, export, trainer
-from daskfacesr.methods.network.graphs import aligned_graph
-from daskfacesr.methods.network.layers import aligned_pixels
+from daskfacesr.methods.network.modules import AlignedNetwork, tensor
 from daskfacesr.methods.network.running import runner
-from daskfacesr.methods.network.tensors import TensorOperations, tensor
 from daskfacesr.methods.pairs import Pairs
 from daskfacesr.store.migrate_net import upgraded_net
 from tests.samples import farthest
 
 SMALL_NET = {"steps": 500, "channels": 16, "blocks": 2}
 TINY_NET = Net(steps=6, channels=8, blocks=1)
+FORMAT_1 = Path(__file__).with_name("data") / "format1_net.npz"
 BOX, MIXED = Degradation("box", 4), Degradation("mixed", 4)
 
 
@@ -51,38 +50,35 @@ def test_a_short_fit_beats_residue_in_8_bits_and_keeps_to_its_input(trained, mod
 
 @pytest.mark.parametrize(("degradation", "members"), [(BOX, 1), (MIXED, 2)])
 def test_the_graph_is_within_a_grey_level_of_pytorch(bank, small, degradation, members):
-    pairs, random = Pairs(bank, degradation), np.random.default_rng(0)
-    start = Net(channels=8, blocks=2, members=members).start(pairs)
-    weights = {name: random.normal(0, 0.1, each.shape).astype("f4") for name, each in start.items()}
-    fixed = aligned_training.fixed_filters(pairs)
-    tensors = {name: tensor(values) for name, values in weights.items()}
-    ops = TensorOperations(tensors, random, precision=torch.float32)
-    expected = aligned_pixels(ops, tensor(small[:, None]), range(members), fixed)[:, 0].numpy()
-    graph = aligned_graph(weights, members, fixed).SerializeToString()
-    assert farthest(runner(graph)(small), to_uint8(expected)) <= 1
+    network = aligned_training.make_network(members, 2, 8, Pairs(bank, degradation))
+    network.eval().requires_grad_(False)
+    for weight in network.parameters():
+        weight.normal_(0, 0.1, generator=torch.Generator().manual_seed(weight.numel()))
+    expected = to_uint8(network(tensor(small)).numpy())
+    assert farthest(runner(export.to_onnx(network, small))(small), expected) <= 1
 
 
 def test_a_network_stays_in_float32_where_8_bits_would_cost_too_much(trained, bank):
-    weights = export.stored_weights(trained[0].arrays["onnx"].tobytes())
+    network = aligned_training.make_network(1, 2, 16, Pairs(bank, BOX)).requires_grad_(False)
+    network.load_state_dict(export.read_weights(trained[0].arrays["onnx"].tobytes()), strict=False)
     # A kernel that reads an always-zero map changes nothing, but takes all of its layer's 8 bits.
-    weights["0.body.0.first"][0], weights["0.body.0.first.bias"][0] = 0, 0
-    weights["0.body.0.second"][:, 0] = 1000
-    graph = aligned_graph(weights, 1, aligned_training.fixed_filters(Pairs(bank, BOX)))
-    assert export.exported(graph, BOX(bank[:40]), bank[:40]) == graph.SerializeToString()
+    block = network.learned[0].body.blocks[0]
+    block.first.weight[0], block.first.bias[0], block.second.weight[:, 0] = 0, 0, 1000
+    assert b"DequantizeLinear" not in export.export_network(network, BOX(bank[:40]), bank[:40])
 
 
 def test_every_member_learns_and_gates_only_where_the_degradation_varies(bank):
-    known = export.stored_weights(graph_of(Pairs(bank, BOX)))
-    mixed = export.stored_weights(graph_of(Pairs(bank, MIXED), replace(TINY_NET, members=2)))
+    known = export.read_weights(graph_of(Pairs(bank, BOX)))
+    mixed = export.read_weights(graph_of(Pairs(bank, MIXED), replace(TINY_NET, members=2)))
     assert not any("gate" in name for name in known)
-    gates = mixed["0.body.0.gate"], mixed["1.body.0.gate"]
+    gates = [mixed[f"learned.{member}.body.blocks.0.gate.weight"] for member in (0, 1)]
     assert all(gate.any() for gate in gates)
     assert (gates[0] != gates[1]).any()
 
 
 @pytest.mark.parametrize("degradation", ["box", "mixed"])
 def test_a_format_1_network_gives_the_pixels_that_it_gave(degradation):
-    with np.load(Path(__file__).with_name("data") / "format1_net.npz") as file:
+    with np.load(FORMAT_1) as file:
         old = {key.split("/")[1]: file[key] for key in file if key.startswith(degradation)}
     arrays = upgraded_net(old)
     assert arrays.keys() == {"onnx", "small", "restored"}
@@ -94,7 +90,9 @@ def test_without_pytorch_models_apply_and_migrate_and_a_fit_says_what_to_install
 import sys
 sys.modules["torch"] = None
 import numpy, daskfacesr
-import daskfacesr.methods.network.graphs, daskfacesr.store.migrate_net
+import daskfacesr.store.migrate_net
+with numpy.load(sys.argv[2]) as old:
+    daskfacesr.store.migrate_net.upgraded_net({k[4:]: old[k] for k in old if k[:4] == "box/"})
 from daskfacesr.models.ready import ready_model
 for model in daskfacesr.load_model(sys.argv[1]), ready_model():
     print(model(numpy.zeros((1, 14, 11), "uint8")).shape)
@@ -103,7 +101,9 @@ try:
 except daskfacesr.Refused as refusal:
     print(refusal)
 """
-    output = subprocess.check_output([sys.executable, "-c", script, trained[1]], text=True)
+    output = subprocess.check_output(
+        [sys.executable, "-c", script, trained[1], FORMAT_1], text=True
+    )
     assert output.count("(1, 56, 44)") == 2
     assert "net extra" in output
 
@@ -120,27 +120,28 @@ def test_the_seed_and_dropout_decide_the_model_and_the_core_count_does_not(bank,
 
 
 def test_a_fit_uses_two_cores_although_dask_has_limited_pytorch_to_one(bank, monkeypatch):
-    both_running = threading.Barrier(2, timeout=30)
+    both_running, forward = threading.Barrier(2, timeout=30), AlignedNetwork.forward
 
-    def side_by_side(*arguments):
-        both_running.wait()
-        return aligned_pixels(*arguments)
+    def side_by_side(network, *arguments):
+        if network.training:
+            both_running.wait()
+        return forward(network, *arguments)
 
     torch.set_num_threads(1)
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
-    monkeypatch.setattr(aligned_training, "aligned_pixels", side_by_side)
+    monkeypatch.setattr(AlignedNetwork, "forward", side_by_side)
     TINY_NET.fit(Pairs(bank, BOX))
     assert not both_running.broken
 
 
 def test_warps_fade_out_at_the_end_of_a_fit(bank, monkeypatch):
-    warps, varied = [], aligned_training._varied
+    warps, varied = [], aligned_training._augment
 
     def recorded(faces, jitter, random):
         warps.append(jitter)
         return varied(faces, jitter, random)
 
-    monkeypatch.setattr(aligned_training, "_varied", recorded)
+    monkeypatch.setattr(aligned_training, "_augment", recorded)
     replace(TINY_NET, steps=16, batch=2, jitter=0.04).fit(Pairs(bank, BOX))
     assert warps[:16] == pytest.approx([0.04] * 13 + [0.03, 0.02, 0.01])
 
@@ -163,11 +164,11 @@ def test_a_large_bank_is_read_a_window_at_a_time(bank, monkeypatch):
 
 
 def test_divergence_is_an_error_with_a_way_out(bank):
-    start = TINY_NET.start(Pairs(bank, BOX))
-    start["0.head"] *= np.inf
+    network = aligned_training.make_network(1, 1, 8, Pairs(bank, BOX))
+    network.learned[0].head.weight.detach().mul_(np.inf)
     schedule = trainer.Schedule(steps=2, batch=2, shard=2, rate=0.1, decay=0, seed=0)
     with pytest.raises(RunFailed, match="Lower it with --set rate="):
-        aligned_training.fit_aligned(start, 1, 0, Pairs(bank, BOX), schedule)
+        aligned_training.fit_aligned(network, 0, 0, Pairs(bank, BOX), schedule)
 
 
 @pytest.mark.parametrize("change", ["nothing", "bank", "rate", "damage"])

@@ -1,9 +1,10 @@
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from skimage import data
@@ -12,18 +13,16 @@ from benchmarks.reductions import REDUCTIONS, bicubic, gains, pillow_bicubic, sh
 from daskfacesr.errors import Refused
 from daskfacesr.io.orl import orl_files
 from daskfacesr.methods.network import running, trainer
-from daskfacesr.methods.network.export import stored_weights
-from daskfacesr.methods.network.graphs import portrait_graph
-from daskfacesr.methods.network.layers import PORTRAIT_REACH, portrait_pixels
-from daskfacesr.methods.network.starts import new_portrait
-from daskfacesr.methods.network.tensors import TensorOperations, tensor
-from daskfacesr.methods.portrait import READY_SCALES, as_picture, ready_graph
+from daskfacesr.methods.network.export import read_weights, to_onnx
+from daskfacesr.methods.network.modules import Enlarger, Repairer, tensor
+from daskfacesr.methods.network.running import PORTRAIT_REACH
+from daskfacesr.methods.portrait import as_picture, read_ready
 from daskfacesr.models.adapt import adapt
 from daskfacesr.models.ready import ready_model
 from daskfacesr.models.recipe import Recipe
 from tests.samples import farthest
 
-each_scale = pytest.mark.parametrize("scale", READY_SCALES)
+each_scale = pytest.mark.parametrize("scale", [2, 3, 4, 8])
 
 
 @pytest.fixture(scope="module")
@@ -37,13 +36,9 @@ def gain(truths, reduce, scale):
     return gains(ready_model(scale), truths, reduce, scale).mean()
 
 
-def test_the_ready_weights_take_under_3_mb_together():
-    assert sum(len(ready_graph(scale)) for scale in READY_SCALES) < 3_000_000
-
-
-def test_a_scale_without_a_ready_model_is_refused_with_the_command_that_makes_one():
-    with pytest.raises(Refused, match="--method portrait --scale 3"):
-        ready_model(3)
+def test_the_ready_weights_take_under_6_mb_together():
+    sizes = [file.stat().st_size for file in Path(running.__file__).parent.glob("*.onnx")]
+    assert 0 < sum(sizes) < 6_000_000
 
 
 @each_scale
@@ -61,7 +56,7 @@ def test_dark_sharpened_turned_and_faceless_images_gain_too(faces, scale):
     assert gain(faces, sharpened, scale) > 0.3
 
 
-@each_scale
+@pytest.mark.parametrize("scale", [1, 2, 3, 4, 8])
 @given(st.integers(1, 40), st.integers(1, 40), st.tuples(*[st.integers(0, 255)] * 3))
 def test_flat_input_of_any_size_stays_flat(scale, height, width, colour):
     restored = ready_model(scale)(np.full((1, height, width, 3), colour, np.uint8))
@@ -69,7 +64,7 @@ def test_flat_input_of_any_size_stays_flat(scale, height, width, colour):
     assert (restored == colour).all()
 
 
-@each_scale
+@pytest.mark.parametrize("scale", [2, 3, 4])
 def test_a_mole_keeps_at_least_the_contrast_that_bicubic_leaves_it(faces, scale):
     contrasts = []
     for offset, face in enumerate(faces[:-1]):
@@ -89,7 +84,7 @@ def test_an_image_gets_the_same_pixels_alone_as_in_a_batch(small):
 
 def test_tiles_leave_no_seams(monkeypatch):
     scene, sides = data.coffee()[None, :343:2, :362:2], []
-    whole = running.runner(ready_graph(4))
+    whole = running.runner(read_ready("x4"))
 
     def watched(tile):
         sides.extend(tile.shape[1:3])
@@ -101,36 +96,34 @@ def test_tiles_leave_no_seams(monkeypatch):
     assert max(sides) == 60 + 2 * PORTRAIT_REACH
 
 
-def in_pytorch(weights, small, scale):
-    tensors = {name: tensor(values) for name, values in weights.items()}
-    return portrait_pixels(TensorOperations(tensors, None, precision=torch.float32), small, scale)
+def read_back(network, name):
+    network.load_state_dict(read_weights(read_ready(name).tobytes()))
+    return network.eval().requires_grad_(False)
 
 
 def test_no_pixel_depends_on_input_beyond_the_stated_reach():
     small = tensor(data.coffee()[None, :4, :128].transpose(0, 3, 1, 2)).requires_grad_()
-    pixels = in_pytorch(stored_weights(ready_graph(4)), small, 4)
+    pixels = read_back(Enlarger(4), "x4")(small)
     for column in range(60, 64):
         (slopes,) = torch.autograd.grad(pixels[..., column].sum(), small, retain_graph=True)
         reached = slopes.abs().sum((0, 1, 2)).nonzero() - column
         assert 24 < reached.abs().max() <= PORTRAIT_REACH
 
 
-@settings(max_examples=6)
-@given(st.integers(1, 23), st.integers(1, 23), st.sampled_from([2, 3, 4, 8]))
-def test_the_graph_is_within_a_grey_level_of_pytorch(height, width, scale):
-    random = np.random.default_rng(height)
-    weights = new_portrait(scale, random)
-    weights["tail"] = random.normal(0, 0.1, weights["tail"].shape).astype(np.float32)
-    small = random.integers(100, 156, (2, height, width, 3), np.uint8)
-    pixels = in_pytorch(weights, tensor(small.transpose(0, 3, 1, 2)), scale).numpy()
-    blocks = pixels.reshape(2, scale, scale, 3, height, width).transpose(0, 4, 1, 5, 2, 3)
-    restored = running.runner(portrait_graph(weights, scale).SerializeToString())(small)
-    assert farthest(restored, blocks.reshape(restored.shape).round().clip(0, 255)) <= 1
+@pytest.mark.parametrize(("name", "make"), [("x3", partial(Enlarger, 3)), ("repairer", Repairer)])
+def test_the_graph_is_within_a_grey_level_of_pytorch_at_any_size(name, make):
+    network, cell = read_back(make(), name), 4 if name == "repairer" else 1
+    run = running.runner(to_onnx(network, np.zeros((1, 16, 16, 3), np.uint8)))
+    for height, width in cell * np.random.default_rng(0).integers(1, 24, (6, 2)):
+        images = np.stack([data.coffee()[top : top + height, 200:][:, :width] for top in (0, 99)])
+        expected = network.pixels(tensor(images.transpose(0, 3, 1, 2))).numpy()
+        assert farthest(run(images), expected) <= 1
 
 
-def test_the_weights_read_back_from_8_bits_restore_as_the_ready_model_does(faces):
-    graph = portrait_graph(stored_weights(ready_graph(4)), 4).SerializeToString()
-    assert abs(gains(running.runner(graph), faces, bicubic).mean() - gain(faces, bicubic, 4)) < 0.1
+def test_the_weights_read_back_from_8_bits_restore_as_the_ready_enlarger_does(faces):
+    exact = to_onnx(read_back(Enlarger(4), "x4"), np.zeros((1, 16, 16, 3), np.uint8))
+    both = [gains(running.runner(x), faces, bicubic).mean() for x in (exact, read_ready("x4"))]
+    assert abs(both[0] - both[1]) < 0.1
 
 
 def test_pictures_are_reduced_to_share_a_fixed_memory():
@@ -174,25 +167,24 @@ def test_adapting_gains_on_people_that_it_never_trained_on(archive, unseen, monk
 
 
 def test_a_fit_that_does_harm_hands_back_the_model_that_it_started_from(archive):
-    model, report = adapt(quick(degradation="bicubic", rate=0.2), *archive)
+    model, report = adapt(quick(degradation="mixed", rate=0.2), *archive)
     assert (report.improved, report.gain_over_ready) == (False, 0)
     assert model.digest == ready_model(4).digest
     assert "starting weights were kept" in str(report)
 
 
-def test_a_scale_without_a_ready_model_starts_from_x4_and_resumes(archive, tmp_path, monkeypatch):
+def test_a_fit_at_another_scale_can_start_from_x4_and_resumes(archive, tmp_path, monkeypatch):
     def interrupt(done, total):
         if done == 2:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(trainer, "SAVE_SECONDS", 0)
-    recipe, steps = quick(3, "bicubic", rate=1e-4), []
+    recipe, steps = quick(3, "bicubic", rate=1e-4, start="x4"), []
     run = partial(adapt, recipe, *archive, checkpoint=tmp_path / "checkpoint")
     with pytest.raises(KeyboardInterrupt):
         run(progress=interrupt)
     model, report = run(progress=lambda done, total: steps.append(done))
     assert steps == [3]
-    assert report.gain_over_ready is None
     assert report.gain_over_bicubic > 0.3
     assert model(np.zeros((1, 5, 7), np.uint8)).shape == (1, 15, 21)
 
@@ -203,3 +195,5 @@ def test_too_few_people_or_too_small_images_are_refused(archive):
         adapt(quick(), images[:6], people[:6])
     with pytest.raises(Refused, match=r"at least 64x64 pixels.* 0 of the 40 images"):
         adapt(quick(8), images, people)
+    with pytest.raises(Refused, match=r"the scale is 1\. Choose 2, 3, 4 or 8"):
+        adapt(quick(1), images, people)

@@ -15,7 +15,6 @@ from daskfacesr.imaging.types import Size
 from daskfacesr.io import demo_portraits, orl
 from daskfacesr.io.encode import encode
 from daskfacesr.io.location import Location
-from daskfacesr.models.ready import READY_METHODS
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.reporting.results import Result
 
@@ -37,8 +36,7 @@ def run_demo(*, degradation: str | None = None, **options: Any) -> Summary:
     scored: dict[str, Any] = {"simulate": True, "degradation": degradation}
     summary = hallucinate(test, fitted, bank=bank, **scored, **options)
     log.info("\nThe ready model, on %s.", demo_portraits.CREDIT)
-    scale = options.get("scale") if options.get("scale") in READY_METHODS else None
-    hallucinate(FOLDER / "portraits", ready, **scored, scale=scale, overwrite=True)
+    hallucinate(FOLDER / "portraits", ready, **scored, scale=options.get("scale"), overwrite=True)
 
     with_bank = Result.open(fitted)
     panels = [

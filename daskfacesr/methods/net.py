@@ -2,14 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from daskfacesr.imaging.types import Size
-from daskfacesr.methods.method import Arrays, Restorer, parameter
-from daskfacesr.methods.network.layers import Weights
+from daskfacesr.methods.method import Arrays, ReportingRestorer, Restored, parameter
 from daskfacesr.methods.network.method import NetworkMethod
 from daskfacesr.methods.network.running import as_arrays, runner
-from daskfacesr.methods.network.starts import new_layer, new_member
 from daskfacesr.methods.pairs import Pairs
 
 _SHARD = 8
@@ -35,30 +31,17 @@ class Net(NetworkMethod):
 
     def fit(self, pairs: Pairs) -> Arrays:
         self.require_fit()
-        from daskfacesr.methods.network.aligned_training import fit_aligned
+        from daskfacesr.methods.network.aligned_training import fit_aligned, make_network
         from daskfacesr.methods.network.trainer import Schedule
 
         seed = pairs.degradation.seed
-        schedule = Schedule(
-            self.steps, self.batch, _SHARD, self.rate, self.decay, seed, self.dropout
-        )
-        return as_arrays(fit_aligned(self.start(pairs), self.members, self.jitter, pairs, schedule))
+        schedule = Schedule(self.steps, self.batch, _SHARD, self.rate, self.decay, seed)
+        network = make_network(self.members, self.blocks, self.channels, pairs)
+        return as_arrays(fit_aligned(network, self.jitter, self.dropout, pairs, schedule))
 
-    def start(self, pairs: Pairs) -> Weights:
-        random, channels = np.random.default_rng(pairs.degradation.seed), self.channels
-        weights: Weights = {}
-        for member in range(self.members):
-            weights |= new_member(
-                member, channels, self.blocks, pairs.small_size, pairs.scale, random
-            )
-            # A gate says how noisy or soft a face is, which only matters where that varies.
-            for block in range(self.blocks if pairs.degradation.is_noisy else 0):
-                gate = f"{member}.body.{block}.gate"
-                weights |= new_layer(gate, (channels, channels, 1, 1), None)
-        return weights
-
-    def bind(self, arrays: Arrays) -> Restorer:
-        return runner(arrays["onnx"])
+    def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:
+        run = runner(arrays["onnx"], device)
+        return lambda faces, hints: Restored(run(faces), {})
 
     def memory(self, count: int, large: Size, scale: int) -> int:
         maps = self.members * self.batch * self.channels * (self.blocks + 2)

@@ -1,24 +1,26 @@
-"""A fully convolutional RGB network that restores each image on its own pixels, unaligned."""
+"""Fully convolutional RGB networks that restore each image on its own pixels, unaligned."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from math import isqrt
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
+from daskfacesr.imaging.boxes import is_large
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.imaging.types import Faces, Size
-from daskfacesr.methods.method import Arrays, Restorer, parameter
-from daskfacesr.methods.network.layers import Weights
+from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.methods.method import Arrays, Hints, ReportingRestorer, Restored, parameter
 from daskfacesr.methods.network.method import NetworkMethod
 from daskfacesr.methods.network.running import as_arrays, runner, tiled
-from daskfacesr.methods.network.starts import new_portrait, rescaled_portrait
 from daskfacesr.methods.pairs import Pairs
 
-READY_SCALES = (2, 4)
+if TYPE_CHECKING:
+    from daskfacesr.methods.network.modules import Enlarger
+
 MOST_PICTURES = 2400
 """A fit learns from a sample of this many pictures."""
 _PICTURE_BYTES, _LARGEST_SIDE = 1 << 30, 640
@@ -27,11 +29,13 @@ _SHARD = 16
 
 @dataclass(frozen=True)
 class Portrait(NetworkMethod):
-    """A network for unaligned images of any size: the ready model. Fitting adapts it."""
+    """Networks for unaligned images of any size: the ready model. Fitting adapts its enlarger."""
 
     name = "portrait"
+    revision = 2
     color = True
     any_size = True
+    reported_columns = ("detail", "kept")
 
     steps: int = parameter(800, "training steps: the budget", 1, 1e8)
     batch: int = parameter(32, "crops per step; each 16 can use a core", 1, 1024)
@@ -39,7 +43,7 @@ class Portrait(NetworkMethod):
     decay: float = parameter(0.05, "weight decay", 0, 4)
     start: str = parameter(
         "ready",
-        "first weights: the ready model's (x4's at scales without one), x4's, or random ones",
+        "first weights: the ready model's at this scale, those at x4, or random ones",
         choices=("ready", "x4", "random"),
     )
 
@@ -60,55 +64,76 @@ class Portrait(NetworkMethod):
         progress: Callable[[int, int], None],
         checkpoint: Path | None,
     ) -> Arrays:
-        """`fit`, on images of any sizes from `as_picture`."""
-        from daskfacesr.methods.network.portrait_training import fit_portrait
+        """Do what `fit` does, on images of any sizes from `as_picture`."""
+        from daskfacesr.methods.network.enlarger_training import fit_enlarger
         from daskfacesr.methods.network.trainer import Schedule
 
-        start = self._first_weights(degradation)
+        start = self._make_enlarger(degradation)
         schedule = Schedule(self.steps, self.batch, _SHARD, self.rate, self.decay, degradation.seed)
-        graph = fit_portrait(start, pictures, degradation, schedule, progress, checkpoint)
-        return portrait_arrays(graph, degradation.scale)
+        graph = fit_enlarger(start, pictures, degradation, schedule, progress, checkpoint)
+        return gather_arrays(degradation, graph)
 
     def untrained(self, pictures: Sequence[Image.Image], degradation: Degradation) -> Arrays:
-        """The model that `fit_pictures` starts from."""
-        from daskfacesr.methods.network.portrait_training import exported_portrait
+        """Return the model that `fit_pictures` starts from."""
+        from daskfacesr.methods.network.enlarger_training import export_enlarger
 
-        if self._ready_scale(degradation.scale) == degradation.scale:
-            graph = ready_graph(degradation.scale)
-        else:
-            graph = exported_portrait(self._first_weights(degradation), pictures, degradation)
-        return portrait_arrays(graph, degradation.scale)
+        if self.start == "ready":
+            return gather_arrays(degradation)
+        graph = export_enlarger(self._make_enlarger(degradation), pictures, degradation)
+        return gather_arrays(degradation, graph)
 
-    def bind(self, arrays: Arrays) -> Restorer:
-        return tiled(runner(arrays["onnx"]), int(arrays["scale"][0]))
+    def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:
+        from daskfacesr.methods.network.blind import BlindRestorer  # slow to import
+
+        scale = int(arrays["scale"][0])
+        enlarge = tiled(runner(arrays["onnx"], device), scale) if scale > 1 else np.asarray
+        if "assessor" in arrays:
+            repair = tiled(runner(arrays["repairer"], device), 1, cell=4)
+            return BlindRestorer(runner(arrays["assessor"], device), repair, enlarge, scale)
+
+        def enlarge_small_faces(images: Faces, hints: Hints) -> Restored:
+            kept = np.array([is_large(box, scale) for box in hints.boxes])
+            columns = {"detail": np.full(len(images), np.nan), "kept": kept}
+            return Restored(images if kept.all() else enlarge(images), columns)
+
+        return enlarge_small_faces
 
     def memory(self, count: int, large: Size, scale: int) -> int:
         pictures = min(4 * count * large.pixels, _PICTURE_BYTES)
         return (1 << 30) + pictures + self.batch * (8 << 20)
 
-    def _ready_scale(self, scale: int) -> int | None:
-        if self.start == "random":
-            return None
-        return scale if self.start == "ready" and scale in READY_SCALES else 4
+    def _make_enlarger(self, degradation: Degradation) -> "Enlarger":
+        from daskfacesr.methods.network.export import read_weights
+        from daskfacesr.methods.network.modules import Enlarger, draw_weights
 
-    def _first_weights(self, degradation: Degradation) -> Weights:
-        from daskfacesr.methods.network.export import stored_weights
-
-        if source := self._ready_scale(degradation.scale):
-            return rescaled_portrait(stored_weights(ready_graph(source)), degradation.scale)
-        return new_portrait(degradation.scale, np.random.default_rng(degradation.seed))
+        network = draw_weights(Enlarger(degradation.scale), degradation.seed)
+        if self.start != "random":
+            name = f"x{degradation.scale}" if self.start == "ready" else self.start
+            network.start_from(read_weights(read_ready(name).tobytes()))
+        return network
 
 
-def ready_graph(scale: int) -> bytes:
-    return files("daskfacesr.methods.network").joinpath(f"portrait-x{scale}.onnx").read_bytes()
+def read_ready(network: str) -> Array:
+    """Return the bytes of one of the ONNX files that come with the package."""
+    file = files("daskfacesr.methods.network") / f"portrait-{network}.onnx"
+    return np.frombuffer(file.read_bytes(), np.uint8)
 
 
-def portrait_arrays(graph: bytes, scale: int) -> Arrays:
-    return as_arrays(graph) | {"scale": np.array([scale])}
+def gather_arrays(degradation: Degradation, enlarger: bytes | None = None) -> Arrays:
+    """Return a model's arrays, with the ready model's enlarger unless another is given.
+
+    A model for a named degradation knows its input, and so has no blind restoration.
+    """
+    arrays = {"scale": np.array([degradation.scale])}
+    if degradation.scale > 1:
+        arrays |= as_arrays(enlarger) if enlarger else {"onnx": read_ready(f"x{degradation.scale}")}
+    if degradation.is_noisy:
+        arrays |= {name: read_ready(name) for name in ("assessor", "repairer")}
+    return arrays
 
 
 def as_picture(image: Faces, among: int) -> Image.Image:
-    """One grey or RGB image as RGB, reduced if need be so that `among` of them fit in memory."""
+    """Return one image as RGB, reduced if need be so that `among` of them fit in memory."""
     picture = Image.fromarray(image).convert("RGB")
     pixels = min(_LARGEST_SIDE**2, _PICTURE_BYTES // (4 * among))
     if picture.width * picture.height <= pixels:

@@ -11,7 +11,7 @@ from daskfacesr.errors import Refused
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.imaging.types import Array, Faces
-from daskfacesr.methods.portrait import MOST_PICTURES, READY_SCALES, Portrait, as_picture
+from daskfacesr.methods.portrait import MOST_PICTURES, Portrait, as_picture
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import ready_model
 from daskfacesr.models.recipe import Recipe
@@ -32,18 +32,16 @@ class Adaptation:
     held_out_images: int
     held_out_people: int
     gain_over_bicubic: float
-    gain_over_ready: float | None
-    """None at a scale that has no ready model."""
+    gain_over_ready: float
     improved: bool
     """False if training did not help, so that the model is the one that it started from."""
 
     def __str__(self) -> str:
         text = (
             f"On {self.held_out_images} images of {self.held_out_people} held-out people: "
-            f"{self.gain_over_bicubic:+.2f} dB over bicubic"
+            f"{self.gain_over_bicubic:+.2f} dB over bicubic, "
+            f"{self.gain_over_ready:+.2f} dB over the ready model"
         )
-        if self.gain_over_ready is not None:
-            text += f", {self.gain_over_ready:+.2f} dB over the ready model"
         if not self.improved:
             text += ". Training did not help them, so the starting weights were kept"
         if self.too_small_images:
@@ -66,6 +64,11 @@ def adapt(
     method, degradation = recipe.method, recipe.degradation
     assert isinstance(method, Portrait)
     method.require_fit()
+    if recipe.scale == 1:
+        raise Refused(
+            "Fitting adapts how images are enlarged, and the scale is 1. Choose 2, 3, 4 or 8, or "
+            "use the ready model, which needs no fit."
+        )
     random = np.random.default_rng(degradation.seed)
     sample = np.sort(random.permutation(len(images))[:MOST_PICTURES]).tolist()
     pictures = {row: as_picture(images[row], len(sample)) for row in sample}
@@ -88,9 +91,7 @@ def adapt(
     trained = Model(recipe, None, method.fit_pictures(fitted, degradation, progress, checkpoint))
     before, after = _gain_over_bicubic(start, trials), _gain_over_bicubic(trained, trials)
     model, best = (trained, after) if after > before else (start, before)
-    over_ready = None
-    if recipe.scale in READY_SCALES:
-        over_ready = best - _gain_over_bicubic(ready_model(recipe.scale), trials)
+    over_ready = best - _gain_over_bicubic(ready_model(recipe.scale), trials)
     return model, Adaptation(
         fitted_images=len(fitted),
         too_small_images=len(sample) - len(rows),

@@ -1,29 +1,34 @@
-"""The models that come with the package. docs/model-card.md describes them."""
+"""The model that comes with the package. docs/model-card.md describes it."""
 
 from functools import cache
 
-from daskfacesr.errors import Refused
+from daskfacesr.imaging.color import as_rgb, split_alpha
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.methods.portrait import Portrait, portrait_arrays, ready_graph
+from daskfacesr.imaging.types import Faces
+from daskfacesr.methods.method import Restorer
+from daskfacesr.methods.network.running import runner
+from daskfacesr.methods.portrait import Portrait, gather_arrays, read_ready
 from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
 
 READY = "ready"
 """What users call it, and what it has in place of a bank's digest."""
-READY_METHODS = {
-    4: Portrait(steps=24_000, batch=64, rate=0.01, start="random"),
-    2: Portrait(steps=3000, batch=64, rate=0.004, start="x4"),
-}
-"""As in recipes/ready.sh."""
 
 
 @cache
 def ready_model(scale: int = 4) -> Model:
     degradation = Degradation("mixed", scale)
-    if scale not in READY_METHODS:
-        raise Refused(
-            f"There is no ready model for scale {scale}. Choose 2 or 4, or make one from large "
-            f"images: python -m jobs.fit LARGE model.zarr --method portrait --scale {scale}"
-        )
-    arrays = portrait_arrays(ready_graph(scale), scale)
-    return Model(Recipe(READY_METHODS[scale], degradation), None, arrays, bank_digest=READY)
+    recipe = Recipe(Portrait(), degradation)
+    return Model(recipe, None, gather_arrays(degradation), bank_digest=READY)
+
+
+def is_sharp(image: Faces) -> bool:
+    """Say whether one image is good enough to be the truth that a restoration is held to."""
+    from daskfacesr.methods.network.blind import assess  # slow to import
+
+    return bool(assess(_load_assessor(), as_rgb(split_alpha(image[None])[0])).is_sharp[0])
+
+
+@cache
+def _load_assessor() -> Restorer:
+    return runner(read_ready("assessor"))

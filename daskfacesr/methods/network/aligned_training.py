@@ -13,10 +13,8 @@ from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import bicubic_matrix, to_uint8
 from daskfacesr.imaging.types import Array, Faces
 from daskfacesr.methods.network.checkpoint import Checkpoint
-from daskfacesr.methods.network.export import exported
-from daskfacesr.methods.network.graphs import aligned_graph
-from daskfacesr.methods.network.layers import Weights, aligned_pixels
-from daskfacesr.methods.network.tensors import TensorOperations, tensor
+from daskfacesr.methods.network.export import export_network
+from daskfacesr.methods.network.modules import AlignedNetwork, Level, draw_weights, tensor
 from daskfacesr.methods.network.trainer import Loss, Schedule, train
 from daskfacesr.methods.pairs import Pairs
 
@@ -28,22 +26,36 @@ _SETTLING = 0.25
 _EXPORT_FACES, _EXPORT_PIXELS = 128, 8 << 20
 
 
+def make_network(members: int, blocks: int, channels: int, pairs: Pairs) -> AlignedNetwork:
+    """Return an untrained network for the bank's size and degradation."""
+    operator, is_noisy = pairs.degradation.operator(pairs.large_size), pairs.degradation.is_noisy
+    reduce = [operator.rows, operator.columns]
+    # A gate says how noisy or soft a face is, which only matters where that varies.
+    level = Level(blocks, channels, channels, back_side=3, gated=is_noisy, mirrored=True)
+    if is_noisy:  # matching a noisy input exactly would put its noise back
+        network = AlignedNetwork(members, level, [bicubic_matrix(*m.shape) for m in reduce], None)
+    else:
+        enlarge = [_smooth_inverse(matrix, pairs.scale) for matrix in reduce]
+        network = AlignedNetwork(members, level, enlarge, reduce)
+    return draw_weights(network, pairs.degradation.seed)
+
+
 def fit_aligned(
-    start: Weights, members: int, jitter: float, pairs: Pairs, schedule: Schedule
+    network: AlignedNetwork, jitter: float, dropout: float, pairs: Pairs, schedule: Schedule
 ) -> bytes:
-    """The ONNX graph of the members' mean. They train side by side, each on its own draws."""
-    fixed, windows = fixed_filters(pairs), _windows(pairs)
+    """Train the members side by side, each on its own draws, and return their ONNX graph."""
+    windows, level = _windows(pairs), network.level
 
-    def member_loss(
-        bank: Faces, warp: float, member: int, ops: TensorOperations, count: int
-    ) -> Tensor:
-        small, truth = _examples(bank, count, warp, pairs.degradation, ops.random)
-        restored = aligned_pixels(ops, tensor(small)[:, None], [member], fixed)[:, 0]
-        # Charbonnier: squared for errors under 5 grey levels, absolute beyond.
-        return ((restored - truth).square() + 25).sqrt().mean()
-
-    def loss(bank: Faces, warp: float, ops: TensorOperations, count: int) -> Tensor:
-        losses = [member_loss(bank, warp, each, ops, count) for each in range(members)]
+    def loss(bank: Faces, warp: float, random: np.random.Generator, count: int) -> Tensor:
+        losses = []
+        for member in range(len(network.learned)):
+            small, truth = _examples(bank, count, warp, pairs.degradation, random)
+            kept = None
+            if dropout:
+                drawn = random.random((level.blocks, count, level.inner, 1, 1))
+                kept = tensor((drawn > dropout) / (1 - dropout))
+            # Charbonnier: squared for errors under 5 grey levels, absolute beyond.
+            losses.append(((network(tensor(small), member, kept) - truth) ** 2 + 25).sqrt().mean())
         return torch.stack(losses).sum()
 
     bank_at = _bank_at(pairs, windows, schedule)
@@ -52,14 +64,13 @@ def fit_aligned(
         left = 1 - step / schedule.steps
         return partial(loss, bank_at(step), jitter * min(1, left / _SETTLING))
 
-    shapes = {name: values.shape for name, values in start.items()}
-    settings = (schedule, jitter, pairs.degradation, shapes)
+    settings = (schedule, jitter, dropout, pairs.degradation, level, len(network.learned))
     checkpoint = Checkpoint.of(pairs.checkpoint, settings, (pairs.faces[rows] for rows in windows))
-    weights = train(start, loss_at, schedule, pairs.progress, checkpoint)
+    train(network, loss_at, schedule, pairs.progress, checkpoint)
     count = min(_EXPORT_FACES, _EXPORT_PIXELS // pairs.large_size.pixels)
     random = np.random.default_rng(schedule.seed)
     small, truth = _examples(bank_at(schedule.steps - 1), count, jitter, pairs.degradation, random)
-    return exported(aligned_graph(weights, members, fixed), small, to_uint8(truth.numpy()))
+    return export_network(network, small, to_uint8(truth.numpy()))
 
 
 def _windows(pairs: Pairs) -> list[Array]:
@@ -68,7 +79,7 @@ def _windows(pairs: Pairs) -> list[Array]:
 
 
 def _bank_at(pairs: Pairs, windows: list[Array], schedule: Schedule) -> Callable[[int], Faces]:
-    """The part of the bank to draw from at each step: all of it, unless it is large."""
+    """Return the part of the bank to draw from at each step: all of it, unless it is large."""
     # A visit lasts until as many faces were drawn as an eighth of the window holds.
     stay = max(1, len(windows[0]) // (8 * schedule.batch))
     order = np.random.default_rng(schedule.seed).permutation(len(windows))
@@ -79,13 +90,13 @@ def _bank_at(pairs: Pairs, windows: list[Array], schedule: Schedule) -> Callable
 def _examples(
     bank: Faces, count: int, jitter: float, degradation: Degradation, random: np.random.Generator
 ) -> tuple[Faces, Tensor]:
-    truth = _varied(bank[random.integers(len(bank), size=count)], jitter, random)
+    truth = _augment(bank[random.integers(len(bank), size=count)], jitter, random)
     reseeded = replace(degradation, seed=int(random.integers(2**32)))
     return reseeded(to_uint8(truth.numpy())), truth
 
 
-def _varied(faces: Faces, jitter: float, random: np.random.Generator) -> Tensor:
-    """Randomly mirrored, warped and relit, both as a whole and locally."""
+def _augment(faces: Faces, jitter: float, random: np.random.Generator) -> Tensor:
+    """Mirror, warp and relight the faces at random, both as a whole and locally."""
     count = len(faces)
 
     def smooth(spread: float, *shape: int) -> Tensor:
@@ -105,21 +116,8 @@ def _varied(faces: Faces, jitter: float, random: np.random.Generator) -> Tensor:
     return (128 * gain * (images[:, 0].clamp(min=0) / 128) ** gamma).clamp(0, 255)
 
 
-def fixed_filters(pairs: Pairs) -> Weights:
-    reduce = pairs.degradation.operator(pairs.large_size)
-    fixed = {}
-    for axis, operator in ("rows", reduce.rows), ("columns", reduce.columns):
-        if pairs.degradation.is_noisy:
-            # Matching a noisy input exactly would put its noise back.
-            fixed[f"enlarge_{axis}"] = bicubic_matrix(*operator.shape)
-        else:
-            fixed[f"reduce_{axis}"] = operator
-            fixed[f"enlarge_{axis}"] = _smooth_inverse(operator, pairs.scale)
-    return fixed
-
-
 def _smooth_inverse(operator: Array, scale: int) -> Array:
-    """The smoothest enlargement that `operator` undoes exactly, centred or not."""
+    """Return the smoothest enlargement that `operator` undoes exactly, centred or not."""
     pixels = np.arange(operator.shape[1])
     distance = np.abs(pixels - pixels[:, None]) / scale
     covariance = (1 + distance) * np.exp(-distance) + 100  # Matern 3/2, plus a free mean

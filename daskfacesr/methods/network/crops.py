@@ -33,20 +33,20 @@ def varied_crop(pictures: Sequence[Image.Image], size: Size, random: Generator) 
         crop = _shadowed(crop, random)
     if random.random() < 0.7:
         crop = _relit(crop, random)
-    return crop.convert("L") if random.random() < 0.22 else crop
+    if random.random() < 0.06:
+        crop = _toned(crop, random)
+    return crop.convert("L") if random.random() < 0.2 else crop
 
 
 def _piece(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Image.Image:
-    # Enlarged pictures are soft. A few teach the network to leave soft images alone.
-    soft = random.random() < 0.03
     for _ in range(8):
         picture = pictures[int(random.integers(len(pictures)))]
         least = max(size.width / picture.width, size.height / picture.height)
-        if soft or least <= _LARGEST_ZOOM:
+        if least <= _LARGEST_ZOOM:
             break
-    low, high = (1.3, 3.0) if soft else (_SMALLEST_ZOOM, _LARGEST_ZOOM)
+    low, high = _SMALLEST_ZOOM, _LARGEST_ZOOM
     zoom = max(least, np.exp(random.uniform(log(max(low, min(least, high))), log(high))))
-    if not soft and least <= 1 and random.random() < 0.25:
+    if least <= 1 and random.random() < 0.25:
         zoom = 1
     width, height = min(size.width / zoom, picture.width), min(size.height / zoom, picture.height)
     # Faces are more often in the middle. Whole offsets keep a piece at zoom 1 as sharp as it was.
@@ -105,3 +105,11 @@ def _relit(crop: Image.Image, random: Generator) -> Image.Image:
     gain = random.uniform(0.15, 0.6) if random.random() < 0.15 else np.exp(random.normal(-0.1, 0.2))
     tint, gamma = np.exp(random.normal(0, 0.06, (3, 1))), np.exp(random.normal(0.05, 0.22))
     return crop.point(to_uint8(128 * gain * tint * _LEVELS**gamma).ravel().tolist())
+
+
+def _toned(crop: Image.Image, random: Generator) -> Image.Image:
+    """Return the crop as an old print: of one tint, and faded."""
+    tint = np.exp(random.uniform(0, 0.2) * np.array([1, 0, -1.3]) + random.normal(0, 0.02, 3))
+    black, white = random.uniform(0, 70), random.uniform(180, 255)
+    levels = tint[:, None] * (black + (white - black) * _LEVELS / 2)
+    return crop.convert("L").convert("RGB").point(to_uint8(levels).ravel().tolist())

@@ -4,15 +4,19 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from daskfacesr.errors import Refused
-from daskfacesr.methods.method import Method
+from daskfacesr.methods.method import Arrays, Hints, Method, Restorer
 
 
 @dataclass(frozen=True)
 class NetworkMethod(Method):
-    """Fitted with PyTorch, stored as an ONNX graph, and run by ONNX Runtime."""
+    """A method that PyTorch fits, that is stored as ONNX, and that ONNX Runtime runs."""
 
     streams = True
     largest_chunk = 2048
+
+    def bind(self, arrays: Arrays) -> Restorer:
+        restore = self.bind_on(arrays, "cpu")
+        return lambda faces: restore(faces, Hints.unknown(len(faces))).images
 
     def require_fit(self) -> None:
         if find_spec("torch") is None:

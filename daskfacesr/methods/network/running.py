@@ -8,9 +8,10 @@ import numpy as np
 from daskfacesr.imaging.batches import in_batches, spans
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Arrays, Restorer
-from daskfacesr.methods.network.layers import PORTRAIT_REACH
 
 INPUT = "small"
+PORTRAIT_REACH = 40
+"""No pixel that an enlarger makes depends on input further away than this."""
 TILE = 384
 """The side of the part of a large image that one run restores. A multiple of 4."""
 _CACHED_PIXELS = 3000
@@ -39,28 +40,34 @@ def runner(graph: bytes | Array, device: str = "cpu") -> Restorer:
     return lambda faces: in_batches(run, batch_rows(Size.of(faces)), faces)
 
 
-def tiled(restore: Restorer, scale: int) -> Restorer:
-    """Each tile is run with all the surroundings that reach it, so there are no seams."""
+def tiled(restore: Restorer, scale: int, cell: int = 1) -> Restorer:
+    """Run each tile with the surroundings that reach it, so that there are no seams.
+
+    For a network that works on cells of several pixels a side, tiles are so many times as large.
+    """
+    side, reach = TILE * cell, PORTRAIT_REACH * cell
 
     def restore_in_tiles(faces: Faces) -> Faces:
         size = Size.of(faces)
-        if size.pixels <= (TILE + 2 * PORTRAIT_REACH) ** 2:
+        if size.pixels <= (side + 2 * reach) ** 2:
             return restore(faces)
         large = np.empty((len(faces), *size.enlarged(scale), 3), np.uint8)
-        tiles = product(range(len(faces)), spans(size.height, TILE), spans(size.width, TILE))
+        tiles = product(range(len(faces)), spans(size.height, side), spans(size.width, side))
         for row, rows, columns in tiles:
-            (read_y, keep_y, y), (read_x, keep_x, x) = _cuts(rows, scale), _cuts(columns, scale)
+            (read_y, keep_y, y), (read_x, keep_x, x) = (
+                _cuts(span, scale, reach) for span in (rows, columns)
+            )
             large[row, y, x] = restore(faces[row, None, read_y, read_x])[0, keep_y, keep_x]
         return large
 
     return restore_in_tiles
 
 
-def _cuts(span: slice, scale: int) -> tuple[slice, slice, slice]:
+def _cuts(span: slice, scale: int, reach: int) -> tuple[slice, slice, slice]:
     """Along one axis: what to read, what to keep of the result, and where that goes."""
-    first = max(0, span.start - PORTRAIT_REACH)
+    first = max(0, span.start - reach)
     return (
-        slice(first, span.stop + PORTRAIT_REACH),
+        slice(first, span.stop + reach),
         slice(scale * (span.start - first), scale * (span.stop - first)),
         slice(scale * span.start, scale * span.stop),
     )

@@ -10,20 +10,19 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.batches import spans
 from daskfacesr.methods.network.checkpoint import Checkpoint
-from daskfacesr.methods.network.layers import Weights
-from daskfacesr.methods.network.tensors import FAST_TYPE, TensorOperations, tensor
+from daskfacesr.methods.network.modules import FAST_TYPE
 
 SAVE_SECONDS = 20.0
 _MOMENTUM, _SQUARES = 0.9, 0.99
-_MUON_LAYERS = ("first", "second", "down", "up")
+_MUON_LAYERS = ("first.weight", "second.weight", "down.weight", "up.weight")
 
-Loss = Callable[[TensorOperations, int], Tensor]
-"""The mean loss on so many new examples, drawn with `ops.random`."""
+Loss = Callable[[np.random.Generator, int], Tensor]
+"""Draws so many new examples with the generator, and returns the mean loss on them."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,6 @@ class Schedule:
     rate: float
     decay: float
     seed: int
-    dropout: float = 0.0
 
     def rate_at(self, step: int) -> float:
         """A short warm-up, a plateau, then a straight line to zero."""
@@ -43,30 +41,33 @@ class Schedule:
 
 
 def train(
-    start: Weights,
+    network: nn.Module,
     loss_at: Callable[[int], Loss],
     schedule: Schedule,
     progress: Callable[[int, int], None],
     checkpoint: Checkpoint | None,
-) -> Weights:
-    """The same weights whatever the number of cores, and however often it was interrupted."""
-    state = {f"weight/{name}": values for name, values in start.items()}
-    state |= {f"momentum/{name}": np.zeros_like(values) for name, values in start.items()}
-    state |= {f"squares/{name}": np.zeros_like(start[name]) for name in start if not _is_muon(name)}
-    state |= checkpoint.load() if checkpoint else {}
-    done = int(state.pop("done", 0))
-    tensors = {name: tensor(values) for name, values in state.items()}
-    weights = {name: tensors[f"weight/{name}"].requires_grad_() for name in start}
+) -> None:
+    """Train in place, to the same weights whatever the cores, however often it is interrupted."""
+    weights = dict(network.train().to(memory_format=torch.channels_last).named_parameters())  # type: ignore[call-overload]
+    tensors = {f"weight/{name}": weight.detach() for name, weight in weights.items()}
+    for name, weight in weights.items():
+        tensors[f"momentum/{name}"] = torch.zeros_like(weight)
+        if not _is_muon(name):
+            tensors[f"squares/{name}"] = torch.zeros_like(weight)
+    saved = checkpoint.load() if checkpoint else {}
+    done = int(saved.pop("done", 0))
+    for name, values in saved.items():
+        tensors[name].copy_(torch.from_numpy(values))
 
     def gradients(loss: Loss, step: int, shard: slice) -> tuple[Tensor, ...]:
-        random = np.random.default_rng([schedule.seed, step, shard.start])
         count = shard.stop - shard.start
-        value = loss(TensorOperations(weights, random, schedule.dropout), count)
+        value = loss(np.random.default_rng([schedule.seed, step, shard.start]), count)
         if not value.isfinite():
             raise RunFailed(
                 f"Training diverged at rate {schedule.rate:g}. Lower it with --set rate=."
             )
-        return torch.autograd.grad(value * count / schedule.batch, list(weights.values()))
+        share = value * count / schedule.batch
+        return torch.autograd.grad(share, list(weights.values()), materialize_grads=True)
 
     def update(step: int, name: str, pieces: tuple[Tensor, ...]) -> None:
         weight, gradient = weights[name].detach(), sum(pieces[1:], pieces[0])
@@ -86,18 +87,15 @@ def train(
             list(pool.map(partial(update, step), weights, zip(*parts, strict=True)))
             last = step + 1 == schedule.steps
             if checkpoint and (last or time.monotonic() - saved_at >= SAVE_SECONDS):
-                checkpoint.save(_arrays(tensors) | {"done": np.array(step + 1)})
+                arrays = {name: values.contiguous().numpy() for name, values in tensors.items()}
+                checkpoint.save(arrays | {"done": np.array(step + 1)})
                 saved_at = time.monotonic()
             progress(step + 1, schedule.steps)
-    return _arrays(weights)
+    network.eval()
 
 
 def _is_muon(name: str) -> bool:
     return name.endswith(_MUON_LAYERS)
-
-
-def _arrays(tensors: dict[str, Tensor]) -> Weights:
-    return {name: values.detach().contiguous().numpy() for name, values in tensors.items()}
 
 
 def _adam_step(

@@ -1,0 +1,159 @@
+"""Blind restoration: judge what each image needs, and give it to the networks that do that."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from daskfacesr.imaging import screens
+from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.boxes import is_large
+from daskfacesr.imaging.color import luminance
+from daskfacesr.imaging.resample import to_uint8
+from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.methods.method import Hints, Restored, Restorer
+
+# The thresholds were chosen on people who were held out of training.
+_FINE_SOFTNESS, _FINE_WEAR = 1.35, 0.06
+"""An image within both needs no repair."""
+_SHARP_SOFTNESS, _SHARP_WEAR = 1.6, 0.08
+"""An image within both can serve as a truth."""
+_ENLARGER_SOFTNESS, _ENLARGER_WEAR, _SMALL_SIDE = 1.6, 0.12, 64
+"""An enlarger copes with this much by itself. In a small image, wear cannot be told from detail."""
+_WORKING_SOFTNESS, _MOST_SOFTNESS = 4.2, 5.4
+"""An image that is softer than the second is reduced to the first, where repair works best."""
+_HEADROOM = 1.4
+"""A slightly soft image is enlarged this much first, to make room for the detail that it gains."""
+_HALVED_FROM, _CLEARLY_SOFT = 224, 2.0
+_CELL, _PLACE, _ASSESSED_TILE = 4, 16, 512
+
+
+class Assessment(NamedTuple):
+    """What the assessor network makes of a batch of images."""
+
+    softness: Array
+    """How many pixels a side hold one pixel of real detail: 1 if sharp, 4 if enlarged 4 times."""
+    wear: Array
+    """The RMS difference from the undamaged image, as a share of that image's contrast."""
+    sharp_places: Array
+    """For each square of 16 pixels, from 0 to 1: whether its finest detail is real."""
+
+    @property
+    def is_fine(self) -> Array:
+        return (self.softness < _FINE_SOFTNESS) & (self.wear < _FINE_WEAR)
+
+    @property
+    def is_sharp(self) -> Array:
+        return (self.softness < _SHARP_SOFTNESS) & (self.wear < _SHARP_WEAR)
+
+
+def assess(assessor: Callable[[Faces], Array], images: Faces) -> Assessment:
+    """Judge a batch of RGB images.
+
+    Large ones are also judged at half their size, and so on. That shows softness that is beyond
+    the assessor's range, or that grain hides.
+    """
+    found = _assess_once(assessor, images)
+    if min(Size.of(images)) < _HALVED_FROM or found.is_fine.all():
+        return found
+    halves = np.array([Image.fromarray(image).reduce(2) for image in images])
+    coarser = assess(assessor, halves).softness
+    is_softer = (coarser > _CLEARLY_SOFT) & (1.8 * coarser > found.softness) & ~found.is_fine
+    return found._replace(softness=np.where(is_softer, 2 * coarser, found.softness))
+
+
+def _assess_once(assessor: Callable[[Faces], Array], images: Faces) -> Assessment:
+    """Run the assessor a tile at a time, and take the weighted mean of its votes."""
+    rows, columns = (list(spans(side, _ASSESSED_TILE)) for side in Size.of(images))
+    maps = np.block([[assessor(_pad(images[:, y, x])) for x in columns] for y in rows])
+    weights = np.exp(maps[:, :1] - maps[:, :1].max(axis=(2, 3), keepdims=True))
+    softness, wear = np.exp((weights * maps[:, 1:3]).sum((2, 3)) / weights.sum((2, 3))).T
+    return Assessment(np.maximum(softness, 1), wear, (maps[:, 3] / 2 + 0.5).clip(0, 1))
+
+
+@dataclass(frozen=True)
+class BlindRestorer:
+    """The ready model's three networks, each a function on RGB batches, and their routing."""
+
+    assessor: Callable[[Faces], Array]
+    repairer: Restorer
+    enlarger: Restorer
+    scale: int
+
+    def __call__(self, given: Faces, hints: Hints) -> Restored:
+        images, had_screen = _remove_screens(given)
+        found = assess(self.assessor, images)
+        # Half of the lines, or all between the dots, were filled in.
+        found.softness[had_screen] = np.maximum(found.softness[had_screen], 2)
+        kept = found.is_fine
+        if self.scale > 1:  # a small face needs enlarging, however sharp it is
+            kept &= [is_large(box, self.scale) for box in hints.boxes]
+        widths = np.nan_to_num(hints.boxes[:, 2], nan=images.shape[2])
+        columns = {"detail": widths / found.softness, "kept": kept}
+        if kept.all():
+            return Restored(given, columns)
+        is_crisp = (found.wear < _ENLARGER_WEAR) | (max(Size.of(images)) <= _SMALL_SIDE)
+        is_crisp &= (found.softness < _ENLARGER_SOFTNESS) & ~kept & (self.scale > 1)
+        if is_crisp.all():
+            return Restored(self.enlarger(images), columns)
+        restored = np.zeros((len(images), *Size.of(images).enlarged(self.scale), 3), np.uint8)
+        if is_crisp.any():
+            restored[is_crisp] = self.enlarger(images[is_crisp])
+        for row in np.flatnonzero(~is_crisp & ~kept):
+            restored[row] = self._restore_worn(
+                images[row], found.softness[row], found.sharp_places[row]
+            )
+        return Restored(restored, columns)
+
+    def _restore_worn(self, image: Faces, softness: float, sharp_places: Array) -> Faces:
+        """Repair one image at the size that suits its real detail, and then enlarge it."""
+        size, working = Size(*image.shape[:2]), image
+        if softness > _MOST_SOFTNESS:
+            working = _resize(image, _zoom(image, _WORKING_SOFTNESS / softness))
+        given = working
+        if self.scale > 1 and _ENLARGER_SOFTNESS < softness < _WORKING_SOFTNESS / _HEADROOM:
+            given = _resize(working, _zoom(working, _HEADROOM))
+        repaired = self.repairer(_pad(given[None]))[:, : given.shape[0], : given.shape[1]]
+        restored = _resize(self.enlarger(repaired)[0], size.enlarged(self.scale))
+        if working is not image and sharp_places.any():
+            return _put_back(restored, image, sharp_places)
+        return restored
+
+
+def _remove_screens(images: Faces) -> tuple[Faces, Array]:
+    """Return the images without combs or halftone dots, and which of them had any."""
+    light = luminance(images)
+    combed, spacings = screens.find_combs(light), [screens.find_dot_spacing(x) for x in light]
+    if (found := combed | np.array(spacings, bool)).any():
+        images = images.copy()
+    for row in np.flatnonzero(found):
+        image, spacing = images[row], spacings[row]
+        images[row] = (
+            screens.remove_dots(image, spacing) if spacing else screens.remove_combs(image)
+        )
+    return images, found
+
+
+def _put_back(restored: Faces, image: Faces, places: Array) -> Faces:
+    """Show `image` as it was in the places whose fine detail is real, such as a caption."""
+    blended, box = Image.fromarray(restored), (0, 0, *np.divide(image.shape[1::-1], _PLACE))
+    mask = Image.fromarray(to_uint8(255 * places))
+    mask = mask.resize(blended.size, Image.Resampling.BILINEAR, box)
+    blended.paste(Image.fromarray(image).resize(mask.size, Image.Resampling.BICUBIC), mask=mask)
+    return np.asarray(blended)
+
+
+def _pad(images: Faces) -> Faces:
+    """Repeat the last rows and columns, up to a whole number of the networks' cells."""
+    rows, columns = (-side % _CELL for side in Size.of(images))
+    return np.pad(images, ((0, 0), (0, rows), (0, columns), (0, 0)), "edge")
+
+
+def _zoom(image: Faces, factor: float) -> Size:
+    return Size(*(max(1, round(side * factor)) for side in image.shape[:2]))
+
+
+def _resize(image: Faces, size: Size) -> Faces:
+    return np.array(Image.fromarray(image).resize(size[::-1], Image.Resampling.LANCZOS))

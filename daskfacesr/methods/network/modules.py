@@ -1,0 +1,379 @@
+"""The networks, as PyTorch modules.
+
+Maps are (N, channels, h, w), and pixels are grey levels from 0 to 255. Each network keeps its
+learned layers in a part named `learned`, which is the part that an export may put in 8 bits.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from daskfacesr.imaging.resample import bicubic_matrix
+from daskfacesr.imaging.types import Array
+
+YCC = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
+"""The matrix from RGB to luminance and two chroma channels."""
+CELL = 4
+"""`Repairer` and `Assessor` work on cells of this many pixels a side."""
+FAST_TYPE = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+"""bfloat16 is twice as fast where the processor has it, and slower elsewhere."""
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def tensor(values: Array) -> Tensor:
+    """Return a float32 copy. Maps keep their channels last, where convolutions are fastest."""
+    copy = torch.tensor(values, dtype=torch.float32)
+    return copy.contiguous(memory_format=torch.channels_last) if copy.ndim == 4 else copy
+
+
+def draw_weights(network: Network, seed: int) -> Network:
+    """Draw anew, from `seed` alone, the layers that do not start at zero."""
+    random = np.random.default_rng(seed)
+    for layer in network.modules():
+        if isinstance(layer, Layer) and (kernel := layer.weight.detach()).any():
+            kernel.copy_(tensor(random.uniform(-1, 1, kernel.shape) / kernel[0].numel() ** 0.5))
+    return network
+
+
+class Layer(nn.Conv2d):
+    """A learned convolution, padded with zeros, that trains in the processor's fastest type."""
+
+    def __init__(self, inputs: int, outputs: int, side: int, stride: int = 1) -> None:
+        super().__init__(inputs, outputs, side, stride, side // 2)
+        nn.init.zeros_(self.get_parameter("bias"))
+
+    def zeroed(self) -> "Layer":
+        """Return this layer with zero weights, so that it adds nothing until it is trained."""
+        nn.init.zeros_(self.weight)
+        return self
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if not self.training:
+            return super().forward(maps)
+        kernel, bias = self.weight.to(FAST_TYPE), self.get_parameter("bias").to(FAST_TYPE)
+        maps = maps.to(FAST_TYPE, memory_format=torch.channels_last)
+        return self._conv_forward(maps, kernel, bias)
+
+
+class Filter(nn.Module):
+    """A fixed convolution in full precision, padded with the edge pixels."""
+
+    kernel: Tensor
+
+    def __init__(self, kernel: Array, stride: int = 1) -> None:
+        super().__init__()
+        self.register_buffer("kernel", tensor(kernel), persistent=False)
+        rows, columns = ((side - stride) // 2 for side in kernel.shape[2:])
+        self.stride, self.margins = stride, (columns, columns, rows, rows)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if any(self.margins):
+            maps = functional.pad(maps, self.margins, "replicate")
+        return functional.conv2d(maps, self.kernel, stride=self.stride)
+
+
+class Level(NamedTuple):
+    """The size of the residual blocks at one resolution."""
+
+    blocks: int
+    channels: int
+    inner: int
+    back_side: int = 1
+    """The side of a block's second layer. At 1, nearly all arithmetic is followed by a ReLU."""
+    gated: bool = False
+    mirrored: bool = False
+
+
+class Block(nn.Module):
+    """A residual block: a 3x3 layer, a ReLU, and a layer back to the trunk's channels."""
+
+    def __init__(self, level: Level) -> None:
+        super().__init__()
+        self.first = Layer(level.channels, level.inner, 3)
+        self.second = Layer(level.inner, level.channels, level.back_side)
+        self.gate = Layer(level.inner, level.inner, 1).zeroed() if level.gated else None
+
+    def forward(self, maps: Tensor, dropout: Tensor | None = None) -> Tensor:
+        branch = self.first(maps).relu_()
+        if self.gate:
+            # Tells each place how noisy or soft the whole face is.
+            branch = branch * (self.gate(functional.adaptive_avg_pool2d(branch, 1)).tanh() + 1)
+        return maps + self.second(branch if dropout is None else branch * dropout)
+
+
+class Body(nn.Module):
+    """Residual blocks that look further afield half way through, by way of the coarser `levels`."""
+
+    def __init__(self, levels: Sequence[Level]) -> None:
+        super().__init__()
+        level, *coarser = levels
+        self.blocks = nn.ModuleList(Block(level) for _ in range(level.blocks))
+        self.mirror = Layer(level.channels, level.channels, 1) if level.mirrored else None
+        self.coarse = Body(coarser) if coarser else None
+        if coarser:
+            self.down = Layer(level.channels, coarser[0].channels, 3, stride=2)
+            self.up = Layer(coarser[0].channels, 4 * level.channels, 1)
+
+    def forward(self, maps: Tensor, size: Sequence[int], dropout: Tensor | None = None) -> Tensor:
+        """`size` is the maps' height and width: asking an 8-bit map would convert it to floats."""
+        for index, block in enumerate(self.blocks):
+            if index == len(self.blocks) // 2 and self.mirror:
+                # Lets each side of an aligned face draw on the other.
+                maps = maps + self.mirror(maps.flip(-1))
+            if index == len(self.blocks) // 2 and self.coarse:
+                # At half the size, a layer has four times the weights for its cost.
+                halves = [(side + 1) // 2 for side in size]
+                coarse = self.up(self.coarse(self.down(maps), halves))
+                doubled = spread(coarse, halves, 2, self.down.in_channels)
+                maps = maps + doubled[:, : size[0], : size[1]].permute(0, 3, 1, 2)
+            maps = block(maps, None if dropout is None else dropout[index])
+        return maps
+
+
+def spread(maps: Tensor, size: Sequence[int], scale: int, channels: int) -> Tensor:
+    """Turn (N, scale * scale * channels, h, w) into (N, scale * h, scale * w, channels)."""
+    # ONNX's DepthToSpace does the same, but moves 8-bit maps one byte at a time.
+    runs = maps.permute(0, 2, 3, 1).reshape(-1, *size, scale, scale * channels)
+    return runs.transpose(2, 3).reshape(-1, scale * size[0], scale * size[1], channels)
+
+
+def round_to_bytes(pixels: Tensor) -> Tensor:
+    return (pixels + 0.5).clamp(0, 255).byte()
+
+
+class Features(nn.Module):
+    """Describe an RGB image by its edges divided by the contrast around them, and by its colour.
+
+    What a network adds is multiplied by the same contrast. So dim and harsh light look alike, both
+    use all of 8 bits, and flat input stays flat.
+    """
+
+    COUNT = 8
+
+    def __init__(self) -> None:
+        super().__init__()
+        blur, window = np.array([1, 4, 6, 4, 1]) / 16, np.array([[1, 2, 3, 4, 3, 2, 1]]) / 16
+        self.edges = Filter(YCC[:, :, None, None] * (np.pad([[1]], 2) - np.outer(blur, blur)))
+        self.across = Filter(np.array([1, 0.5, 0.5])[None, :, None, None] * window)
+        self.down = Filter(window.T[None, None])
+        self.colour = Filter((YCC / [[64], [32], [32]])[:, :, None, None])
+
+    def forward(self, image: Tensor, finer: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the features and the contrast. `finer` is contrast that `image` cannot show."""
+        edges = self.edges(image)
+        strength = edges.abs() if finer is None else edges.abs() + finer
+        contrast = self.down(self.across(strength))
+        divisor = contrast + 1
+        # The constant channel ends where the image does, which shows the layers its border.
+        parts = edges / divisor, self.colour(image - 128), divisor.log() - 1.5, contrast * 0 + 1
+        return torch.cat(parts, 1), contrast
+
+
+_LEVELS = (Level(7, 32, 48), Level(3, 64, 64), Level(3, 96, 112))
+
+
+class Trunk(nn.Module):
+    """The learned layers of `Enlarger`."""
+
+    def __init__(self, outputs: int) -> None:
+        super().__init__()
+        self.head = Layer(Features.COUNT, _LEVELS[0].channels, 3)
+        self.body = Body(_LEVELS)
+        self.tail = Layer(_LEVELS[0].channels, outputs, 1).zeroed()
+
+    def forward(self, features: Tensor, size: Sequence[int]) -> Tensor:
+        return self.tail(self.body(self.head(features), size))
+
+
+class Enlarger(nn.Module):
+    """Enlarge small RGB images of any size, by adding learned detail to their bicubic.
+
+    It returns (N, scale * scale * 3, h, w), which `spread` turns into pixels. Every step is local.
+    """
+
+    def __init__(self, scale: int) -> None:
+        super().__init__()
+        self.scale, self.features, self.learned = scale, Features(), Trunk(3 * scale**2)
+        self.bicubic = Filter(_bicubic_kernel(scale))
+
+    def forward(self, small: Tensor) -> Tensor:
+        features, contrast = self.features(small)
+        return self.bicubic(small) + self.learned(features, small.shape[2:]) * contrast
+
+    def pixels(self, small: Tensor) -> Tensor:
+        """Return what `forward` does as 8-bit images, (N, H, W, 3)."""
+        return spread(round_to_bytes(self(small)), small.shape[2:], self.scale, 3)
+
+    def start_from(self, weights: Mapping[str, Tensor]) -> None:
+        """Take the weights of an enlarger of any scale, resampling the detail that it adds."""
+        taps = bicubic_matrix(round((len(weights["learned.tail.bias"]) / 3) ** 0.5), self.scale)
+        self.load_state_dict(_mix_tail(weights, np.kron(np.kron(taps, taps), np.eye(3))))
+
+
+class RepairTrunk(nn.Module):
+    """The learned layers of `Repairer`: an enlarger's, which also see the pixels of each cell."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        channels, pixels = _LEVELS[0].channels, CELL**2
+        self.head = Layer(Features.COUNT, channels, 3)
+        self.fine = Layer(pixels, channels, 3).zeroed()
+        self.body = Body(_LEVELS)
+        # The trunk is too narrow to carry a cell's pixels all the way, so they come in again.
+        self.late = Layer(pixels, channels, 3).zeroed()
+        self.last = Block(Level(1, channels, channels))
+        self.last.second.zeroed()
+        self.tail = Layer(channels, 3 * pixels, 1).zeroed()
+        self.gates = Layer(channels, 4 * pixels, 1).zeroed()
+
+    def forward(self, features: Tensor, fine: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
+        maps = self.body(self.head(features) + self.fine(fine), size)
+        maps = self.last(maps + self.late(fine))
+        return self.tail(maps), self.gates(maps)
+
+
+class Repairer(nn.Module):
+    """Restore worn RGB images at their own size. Their sides are multiples of `CELL`.
+
+    It enlarges the means of the cells as an `Enlarger` would. Learned gates then say, for each
+    pixel, how much to put back of what the means lack, and how much to smooth along each axis.
+    It returns (N, 3 * 16, h / 4, w / 4): the 16 pixels of each cell, for Y, Cb and Cr in turn.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.features, self.learned = Features(), RepairTrunk()
+        pixels, to_planes = np.eye(CELL**2).reshape(-1, CELL, CELL), _to_planes()
+        self.cells = Filter(
+            np.einsum("pc,kyx->pkcyx", YCC, pixels).reshape(-1, 3, CELL, CELL), CELL
+        )
+        self.means = Filter((np.kron(np.linalg.inv(YCC), np.ones(16) / 16))[..., None, None])
+        self.bicubic = Filter(np.tensordot(to_planes, _bicubic_kernel(CELL), 1))
+        self.to_rgb = Filter(np.linalg.inv(to_planes)[..., None, None])
+        framed = np.pad(pixels, ((0, 0), (1, 1), (1, 1)))
+        bends = [
+            np.roll(framed, 1, axis) + np.roll(framed, -1, axis) - 2 * framed for axis in (1, 2)
+        ]
+        self.bends = Filter(np.concatenate(bends)[:, None] * YCC[0, :, None, None] / 4, CELL)
+
+    def forward(self, worn: Tensor) -> Tensor:
+        cells = self.cells(worn)
+        means = self.means(cells)
+        lost, lost_blue, lost_red = (cells - self.bicubic(means)).split(CELL**2, 1)
+        features, contrast = self.features(means, lost.abs().mean(1, keepdim=True) / 4)
+        detail, gates = self.learned(features, lost / (contrast + 1), means.shape[2:])
+        light, colour, down, across = gates.split(CELL**2, 1)
+        bend_down, bend_across = self.bends(worn).split(CELL**2, 1)
+        gated = light * lost + down * bend_down + across * bend_across
+        return (
+            cells + detail * contrast + torch.cat([gated, colour * lost_blue, colour * lost_red], 1)
+        )
+
+    def start_from(self, enlarger: Mapping[str, Tensor]) -> None:
+        """Take the weights of an x4 enlarger, with gates that at first let little else through."""
+        self.load_state_dict(_mix_tail(enlarger, _to_planes()), strict=False)
+        nn.init.constant_(self.learned.gates.get_parameter("bias")[: 2 * CELL**2], -0.7)
+
+    def as_rgb(self, cells: Tensor) -> Tensor:
+        """Turn what `forward` returns into RGB images, (N, h, w, 3)."""
+        return spread(self.to_rgb(cells), cells.shape[2:], CELL, 3)
+
+    def pixels(self, worn: Tensor) -> Tensor:
+        """Return what `forward` does as 8-bit images, (N, h, w, 3)."""
+        rgb = self.to_rgb(self(worn))
+        return spread(round_to_bytes(rgb), rgb.shape[2:], CELL, 3)
+
+
+class Assessor(nn.Module):
+    """Judge how worn RGB images are. Their sides are multiples of `CELL`.
+
+    It returns (N, 4, h / 16, w / 16). Each place has the logarithm of its weight, of its vote on
+    the image's softness and of its vote on the image's wear (see `blind.Assessment`), and then the
+    logit that its own finest detail is real.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        pixels = np.eye(CELL**2).reshape(-1, 1, CELL, CELL) * YCC[0, :, None, None]
+        self.cells = Filter(pixels - pixels.mean(axis=0), CELL)
+        self.means = Filter(pixels.mean(axis=0, keepdims=True), CELL)
+        self.blur = Filter(np.outer([1, 2, 1], [1, 2, 1])[None, None] / 16)
+        self.learned = nn.Sequential(
+            *(Layer(CELL**2 + 2, 32, 3), nn.ReLU(), Layer(32, 32, 3, stride=2), nn.ReLU()),
+            *(Block(Level(1, 32, 48)), Layer(32, 48, 3, stride=2)),
+            *(Block(Level(1, 48, 64)), Block(Level(1, 48, 64)), nn.ReLU(), Layer(48, 4, 1)),
+        )
+
+    def forward(self, image: Tensor) -> Tensor:
+        fine, means = self.cells(image), self.means(image)
+        edges = means - self.blur(means)
+        divisor = self.blur(fine.abs().mean(1, keepdim=True) + edges.abs()) + 1
+        return self.learned(torch.cat([fine / divisor, edges / divisor, divisor.log() - 1.5], 1))
+
+
+class AlignedTrunk(nn.Module):
+    """The learned layers of one member of `AlignedNetwork`, with a bias for each position."""
+
+    def __init__(self, level: Level, small: Sequence[int], scale: int) -> None:
+        super().__init__()
+        self.head = Layer(2, level.channels, 5)
+        self.position = nn.Parameter(torch.zeros(1, level.channels, *small))
+        self.body = Body([level])
+        self.tail = Layer(level.channels, scale**2, 3).zeroed()
+
+    def forward(self, features: Tensor, dropout: Tensor | None) -> Tensor:
+        maps = self.head(features)
+        return self.tail(self.body(maps + self.position.to(maps.dtype), (), dropout))
+
+
+class AlignedNetwork(nn.Module):
+    """Enlarge aligned grey faces of one size, (N, h, w), by the mean detail of its members.
+
+    `enlarge` is the rows and the columns of a plain enlargement. With those of a reduction as
+    `reduce`, the output reduces to the input exactly.
+    """
+
+    def __init__(
+        self, members: int, level: Level, enlarge: Sequence[Array], reduce: Sequence[Array] | None
+    ) -> None:
+        super().__init__()
+        self.small = [matrix.shape[1] for matrix in enlarge]
+        self.level, self.scale = level, len(enlarge[0]) // self.small[0]
+        self.enlarge = [tensor(matrix) for matrix in enlarge]
+        self.reduce = [tensor(matrix) for matrix in reduce or ()]
+        self.learned = nn.ModuleList(
+            AlignedTrunk(level, self.small, self.scale) for _ in range(members)
+        )
+
+    def forward(
+        self, small: Tensor, member: int | None = None, dropout: Tensor | None = None
+    ) -> Tensor:
+        """Training takes one `member` at a time, and may scale its blocks' maps by `dropout`."""
+        features = (torch.stack([small, small.flip(-1)], 1) - 100) / 50
+        members = self.learned if member is None else [self.learned[member]]
+        details = [each(features, dropout).float() for each in members]
+        detail = sum(details[1:], details[0]) * (20 / len(members))
+        detail = functional.pixel_shuffle(detail, self.scale).flatten(1, 2)
+        if self.reduce:
+            # Enlarging what the detail leaves unexplained makes the output reduce to the input.
+            small = small - self.reduce[0] @ detail @ self.reduce[1].T
+        return detail + self.enlarge[0] @ small @ self.enlarge[1].T
+
+
+def _bicubic_kernel(scale: int) -> Array:
+    taps = bicubic_matrix(5, 5 * scale)[2 * scale : 3 * scale]
+    return np.einsum("ay,bx,cd->abcdyx", taps, taps, np.eye(3)).reshape(-1, 3, 5, 5)
+
+
+def _to_planes() -> Array:
+    """Return the matrix from a cell's interleaved RGB to its planes of Y, Cb and Cr."""
+    return np.einsum("pc,kl->pklc", YCC, np.eye(CELL**2)).reshape(3 * CELL**2, -1)
+
+
+def _mix_tail(weights: Mapping[str, Tensor], mix: Array) -> dict[str, Tensor]:
+    names = "learned.tail.weight", "learned.tail.bias"
+    return {**weights, **{name: torch.tensordot(tensor(mix), weights[name], 1) for name in names}}
