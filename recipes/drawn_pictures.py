@@ -72,11 +72,14 @@ def main() -> None:
     def one(among: list[Path]) -> Image.Image:
         return Image.open(among[int(random.integers(len(among)))])
 
-    pictures = [enlarged(one(people), random) for _ in range(170)]
-    pictures += [shallow_focus(one(scenes), one(paths), random) for _ in range(130)]
-    pictures += [drawn(one(paths), one(scenes), random) for _ in range(360)]
-    for index, picture in enumerate(pictures):
-        picture.save(folder / f"made_{index:03}.png", compress_level=1)
+    kinds = {
+        "soft": [enlarged(one(people), random) for _ in range(170)],
+        "focus": [shallow_focus(one(scenes), one(paths), random) for _ in range(100)],
+        "drawn": [drawn(one(paths), one(scenes), random) for _ in range(200)],
+    }
+    for kind, pictures in kinds.items():
+        for index, picture in enumerate(pictures):
+            picture.save(folder / f"made_{kind}_{index:03}.png", compress_level=1)
 
 
 if __name__ == "__main__":

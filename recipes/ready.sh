@@ -1,30 +1,19 @@
 #!/bin/bash
-# Train the ready models again, and put them in the package. Run it in the project's folder.
-# docs/model-card.md says where the four sources are, and how long it takes.
+# Train the ready model again, and put it in the package. Run it in a clone of the project.
+# docs/model-card.md says where the five sources are, and how long it takes.
 set -euo pipefail
-if [ $# -ne 5 ]; then
-    echo "Usage: recipes/ready.sh CONGRESS LONDON GB82 WALLPAPERS WORK" >&2
+if [ $# -ne 6 ]; then
+    echo "Usage: recipes/ready.sh CONGRESS LONDON GB82 WALLPAPERS SFHQ WORK" >&2
     exit 2
 fi
-work=$5
+work=$6
 
-fit() {
-    local scale=$1 model=$work/x$1.zarr
-    shift
-    python -m jobs.fit "$work/train" "$model" --method portrait --subjects '^([^_]+)_' \
-        --scale "$scale" --set batch=64 "$@"
-    python - "$model" "daskfacesr/methods/network/portrait-x$scale.onnx" <<'PYTHON'
-import sys
-import daskfacesr
-
-daskfacesr.load_model(sys.argv[1]).arrays["onnx"].tofile(sys.argv[2])
-PYTHON
-}
-
-if [ ! -d "$work/x4.zarr" ]; then
+if [ ! -f "$work/start-x4.onnx" ]; then
     python -m recipes.ready_pictures "$@"
     python -m recipes.drawn_pictures "$work/train"
+    # The first ready model's enlargers. That release's recipes/ready.sh makes them from nothing.
+    for scale in 2 4; do
+        git show "f364695:daskfacesr/methods/network/portrait-x$scale.onnx" >"$work/start-x$scale.onnx"
+    done
 fi
-fit 4 --set start=random --set steps=24000 --set rate=0.01
-# This starts from the weights that the fit above put in the package.
-fit 2 --set start=x4 --set steps=3000 --set rate=0.004
+python -m recipes.train "$work"

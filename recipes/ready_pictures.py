@@ -1,10 +1,11 @@
-"""Lay out the pictures that the ready models are trained on, from their four public sources.
+"""Lay out the pictures that the ready models are trained on, from their five public sources.
 
-    python -m recipes.ready_pictures CONGRESS LONDON GB82 WALLPAPERS OUT
+    python -m recipes.ready_pictures CONGRESS LONDON GB82 WALLPAPERS SFHQ OUT
 
-docs/model-card.md says where each source is. OUT/train is for `jobs.fit`, and OUT/held_out holds
-other people, for choosing settings. Training draws every file equally often, so a source's weight
-is the number of pieces cut from it.
+docs/model-card.md says where each source is. OUT/train is for training, and OUT/close has pieces of
+large faces for the repairer. OUT/held_out holds other people, for choosing settings, and OUT/test
+synthetic portraits for the benchmarks. Training draws every file equally often, so a source's
+weight is the number of pieces cut from it.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 Piece = tuple[str, str, Image.Image]
 """The folder, the file's name, and the picture."""
@@ -23,6 +25,11 @@ WALLPAPERS = ("*_by_Aitzol_Berasategi.jpg", "*_by_freespace.jpg", "seeding_by_*"
 _CONGRESS_HEAD = (20, 5, 205, 225)
 _LONDON_HEADS = ((115, 70, 335, 350), (135, 130, 315, 340))
 _SCENE_SIDE, _SCENE_PIECE = 576, 320
+_SHEETS_KEPT_BACK = {
+    "2_Ethnicity_top": "test",
+    "2_Ethnicity x Age 1": "test",
+    "2_Ethnicity x Age 2": "held_out",
+}
 
 
 def congress(folder: Path) -> Iterator[Piece]:
@@ -61,9 +68,49 @@ def scenes(paths: list[Path]) -> Iterator[Piece]:
         yield "train", f"{name}_whole", picture.reduce(2)
 
 
+def synthetic(folder: Path) -> Iterator[Piece]:
+    """Yield each portrait of the contact sheets once, though several sheets may show it."""
+
+    def part_of(path: Path) -> str:
+        return next((to for name, to in _SHEETS_KEPT_BACK.items() if name in path.name), "train")
+
+    seen = np.empty((0, 64))
+    sheets = sorted(folder.glob("textual_search_*.jpg"), key=lambda path: (part_of(path), path))
+    for path in sheets:
+        for portrait in _cut_sheet(Image.open(path)):
+            thumbnail = np.asarray(
+                portrait.convert("L").resize((8, 8), Image.Resampling.BOX)
+            ).ravel()
+            if np.abs(seen - thumbnail).mean(axis=1).min(initial=255) < 8:
+                continue
+            seen = np.vstack([seen, thumbnail])
+            if part_of(path) == "train" and portrait.width > 400:
+                left, top = np.random.default_rng(len(seen)).integers(70, 290, 2).tolist()
+                piece = portrait.resize((512, 512), Image.Resampling.LANCZOS)
+                yield "close", f"S{len(seen):04}", piece.crop((left, top, left + 152, top + 152))
+            if part_of(path) == "train":
+                # Reducing hides the sheets' JPEG blocks. A few stay larger, to show large faces.
+                side = round(portrait.width * (0.5 if len(seen) % 4 else 0.7))
+                portrait = portrait.resize((side, side), Image.Resampling.LANCZOS)
+            yield part_of(path), f"S{len(seen):04}_synthetic", portrait
+
+
+def _cut_sheet(sheet: Image.Image) -> Iterator[Image.Image]:
+    """Yield the squares of a grid on black, without the caption above each."""
+    lit = np.asarray(sheet.convert("L")) > 4
+
+    def find_runs(shares: np.ndarray) -> list[slice]:
+        runs = ndimage.find_objects(ndimage.label(shares > 0.6)[0])
+        return [run for (run,) in runs if run.stop - run.start > 200]
+
+    for rows, columns in product(find_runs(lit.mean(axis=1)), find_runs(lit.mean(axis=0))):
+        left, right, bottom = columns.start + 6, columns.stop - 6, rows.stop - 6
+        yield sheet.crop((left, bottom - (right - left), right, bottom))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in "congress", "london", "gb82", "wallpapers", "out":
+    for name in "congress", "london", "gb82", "wallpapers", "sfhq", "out":
         parser.add_argument(name, type=Path)
     folders = parser.parse_args()
     # GB82's three `mc` pictures are from a video game.
@@ -73,6 +120,7 @@ def main() -> None:
         *congress(folders.congress),
         *london(folders.london),
         *scenes(sorted(photos)),
+        *synthetic(folders.sfhq),
     ):
         (folders.out / part).mkdir(parents=True, exist_ok=True)
         pixels = np.asarray(picture.convert("RGB"))  # without the source's colour profile

@@ -1,0 +1,86 @@
+"""Train the ready model's repairer: on squared error, and for its last steps on looks as well."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from PIL import Image, ImageDraw, ImageFilter
+from torch import Tensor
+from torch.nn import functional
+
+from daskfacesr.imaging.types import Faces, Size
+from daskfacesr.methods.network.crops import varied_crop
+from daskfacesr.methods.network.lpips import LPIPS
+from daskfacesr.methods.network.modules import CELL, Repairer, tensor
+from daskfacesr.methods.network.trainer import Loss, Schedule
+from recipes.wear import wear
+
+SCHEDULE = Schedule(steps=15_500, batch=24, shard=24, rate=0.005, decay=0.05, seed=0)
+CLOSE_UPS_FROM, PERCEPTUAL_FROM = 5000, 12_500
+_PERCEPTUAL_WEIGHT, _WINDOW, _WINDOWS = 14, 56, 5
+_SIDES = (96, 96, 116, 136)
+_PLANE_WEIGHTS = torch.tensor([1, 0.3, 0.3]).repeat_interleave(CELL**2)
+
+
+def draw_examples(
+    pictures: Sequence[Image.Image], side: int, count: int, random: Generator
+) -> tuple[Faces, Faces]:
+    """Return RGB batches of worn crops, and of the sharp ones that they were made from."""
+    pairs = []
+    for _ in range(count):
+        sharp = varied_crop(pictures, Size(side + 8, side + 8), random)
+        worn = wear(sharp, random).image if random.random() > 0.025 else sharp
+        if random.random() < 0.04:
+            worn = Image.composite(sharp, worn, draw_patch(sharp.size, random))
+        left, top = random.integers(9, size=2).tolist()
+        box = left, top, left + side, top + side
+        pairs.append([np.asarray(each.crop(box).convert("RGB")) for each in (worn, sharp)])
+    stacked = np.array(pairs)
+    return stacked[:, 0], stacked[:, 1]
+
+
+def draw_patch(size: tuple[int, int], random: Generator) -> Image.Image:
+    """Return the mask of a part that stays sharp, as when only something else was in focus."""
+    mask = Image.new("L", size)
+    radius = random.uniform(0.15, 0.5) * size[0]
+    ImageDraw.Draw(mask).circle((random.random(2) * size).tolist(), radius, 255)
+    return mask.filter(ImageFilter.BoxBlur(2))
+
+
+def make_losses(
+    network: Repairer, pictures: list[Image.Image], close_ups: list[Image.Image]
+) -> Callable[[int], Loss]:
+    """Return a function from a step's number to its loss.
+
+    A large face is smoother than a small one. Without close-ups, the network sharpens it too much.
+    """
+    lpips = LPIPS(terms=4)
+
+    def measure_loss(step: int, random: Generator, crops: int) -> Tensor:
+        side = _SIDES[random.integers(len(_SIDES))]
+        among = pictures + close_ups if step >= CLOSE_UPS_FROM else pictures
+        batches = draw_examples(among, side, round(crops * (_SIDES[0] / side) ** 2), random)
+        worn, sharp = (tensor(batch.transpose(0, 3, 1, 2)) for batch in batches)
+        restored, truth = network(worn), network.cells(sharp)
+        errors = restored - truth
+        squares = errors.square().mean((2, 3)) @ _PLANE_WEIGHTS / CELL**2
+        # The logarithm makes lightly and badly worn crops count alike.
+        if step < PERCEPTUAL_FROM:
+            return (squares + 2).log().mean()
+        # LPIPS is shown the true colours, so that it cannot ask for invented ones.
+        shown = torch.cat([restored[:_WINDOWS, : CELL**2], truth[:_WINDOWS, CELL**2 :]], 1)
+        top, left = ((side - _WINDOW) * random.beta(2, 2, 2)).astype(int)
+        window = np.s_[:_WINDOWS, :, top : top + _WINDOW, left : left + _WINDOW]
+        looks = lpips(network.as_rgb(shown).permute(0, 3, 1, 2)[window] / 255, sharp[window] / 255)
+        grid = _measure_grid(errors[:, : CELL**2])
+        return (squares + 4 * grid + 2).log().mean() + _PERCEPTUAL_WEIGHT * looks.mean()
+
+    return lambda step: partial(measure_loss, step)
+
+
+def _measure_grid(errors: Tensor) -> Tensor:
+    """Return the power of the error that repeats from cell to cell, which LPIPS would reward."""
+    repeated = functional.avg_pool2d(errors - errors.mean(1, keepdim=True), 4)
+    return repeated.square().mean((1, 2, 3))
