@@ -146,4 +146,10 @@ scoring_options = _together(
     click.option(
         "--identity", metavar="FILE.onnx", help="Also score the distance under this face embedding."
     ),
+    click.option(
+        "--score",
+        metavar="lpips-vgg[=FILE]",
+        multiple=True,
+        help="Also score by LPIPS, with VGG16 from the model hub or FILE.",
+    ),
 )

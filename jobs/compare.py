@@ -7,7 +7,6 @@ import click
 import daskfacesr
 from jobs import _options
 from jobs._command import command
-from jobs._help import GroupedHelp
 
 
 def _by_label(
@@ -21,7 +20,7 @@ def _by_label(
     return folders
 
 
-@command(GroupedHelp)
+@command()
 @click.argument("truth")
 @click.argument("output", metavar="OUT")
 @click.option(

@@ -8,10 +8,9 @@ from daskfacesr.models.recipe import DEFAULTS, Recipe
 from daskfacesr.options import RunOptions
 from jobs import _options
 from jobs._command import command
-from jobs._help import GroupedHelp
 
 
-@command(GroupedHelp)
+@command()
 @click.argument("bank")
 @click.argument("model")
 @_options.model_options

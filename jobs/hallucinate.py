@@ -7,7 +7,6 @@ import click
 import daskfacesr
 from jobs import _options
 from jobs._command import command
-from jobs._help import GroupedHelp
 
 _NOT_FOR_THE_DEMO = (
     *("bank", "model", "simulate", "leave_one_out", "subjects"),
@@ -15,7 +14,7 @@ _NOT_FOR_THE_DEMO = (
 )
 
 
-@command(GroupedHelp)
+@command()
 @click.argument("input", required=False)
 @click.argument("output", required=False)
 @click.option(

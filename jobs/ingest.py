@@ -7,10 +7,9 @@ import click
 import daskfacesr
 from jobs import _options
 from jobs._command import command
-from jobs._help import GroupedHelp
 
 
-@command(GroupedHelp)
+@command()
 @click.argument("source")
 @click.argument("output")
 @_options.subjects

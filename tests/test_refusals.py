@@ -74,6 +74,7 @@ LEAVE = {"bank": None, "leave_one_out": True, "input": "photos"}
         ({"output": "small.zarr", "overwrite": True}, "overlaps"),
         ({"output": "out.PNG"}, r"(?s)named like a file.*daskfacesr\.restore"),
         ({"output": "out.tar.gz"}, "named like a file"),
+        ({"score": "lpips-vgg"}, "Scores need the true faces"),
         ({"strength": 2}, "`strength` is 2"),
         ({"device": "cuda"}, "residue runs only on the CPU"),
         ({"output": "small.zarr/inner"}, "overlaps"),

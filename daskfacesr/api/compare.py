@@ -1,7 +1,7 @@
 """Several methods, models and other tools on the same faces, in one table."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -85,6 +85,7 @@ def compare(
     convention: str | None = None,
     border: int | None = None,
     identity: PathLike | None = None,
+    score: str | Sequence[str] = (),
     scores: Mapping[str, Score] | None = None,
     export_small: PathLike | None = None,
     **run: Any,
@@ -120,6 +121,8 @@ def compare(
         PSNR and SSIM are of "luminance", "matlab-y" or "rgb", less `border` pixels at each edge.
     identity
         A 112x112 face embedding in an ONNX file, for the distance from the true face.
+    score
+        Further built-in scores: "lpips-vgg", or "lpips-vgg=FILE" with VGG16's weights.
     scores
         By name, functions of two uint8 batches, (restored, truth), that return shape (N,).
     export_small
@@ -139,7 +142,7 @@ def compare(
     (True, True)
     """
     check_mode(bank, None, False, leave_one_out, folds)
-    options, scoring = RunOptions(**run), make_scoring(convention, border, identity, scores)
+    options = RunOptions(**run)
     compile_subjects(subjects)
     if not isinstance(outside := outside or {}, Mapping):
         raise Refused("Give --outside as a dictionary, such as {'theirs': 'folder/'}.")
@@ -172,6 +175,7 @@ def compare(
     if exported:
         exported.require_apart(filter(None, map(input_root, read)))
 
+    scoring = make_scoring(convention, border, identity, scores, score)
     overwrite = Overwrite.NO
     if options.overwrite:  # without a table, it is going on with an interrupted run
         overwrite = Overwrite.YES if table.exists() else Overwrite.IF_DIFFERENT
@@ -202,12 +206,8 @@ def compare(
         if subjects:
             require_match(faces.labels(slice(0, faces.count))["name"].tolist(), subjects)
         given = None if small is None else Partners.open(small, SMALL, shrink)
-        if (
-            given
-            and (fitting := given.choose_scale(faces, scale, plain.recipe.scale))
-            != plain.recipe.scale
-        ):
-            plain, entries = list_entries(fitting)
+        if given and given.is_of_one_size(faces, scale, plain.recipe.scale):
+            plain, entries = list_entries(1)
             shrink = replace(shrink, model=plain, degradation=plain.recipe.degradation)
         shrink.plan()
         others = {

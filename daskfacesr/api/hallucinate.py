@@ -1,6 +1,6 @@
 """Restoring faces in bulk, under a simulated degradation, or leaving each person out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -62,6 +62,7 @@ def hallucinate(
     convention: str | None = None,
     border: int | None = None,
     identity: PathLike | None = None,
+    score: str | Sequence[str] = (),
     scores: Mapping[str, Score] | None = None,
     export: PathLike | None = None,
     format: str = "png",
@@ -100,7 +101,7 @@ def hallucinate(
         ONNX file `detector`, or are read from the table `boxes`.
     size
         "WxH": give the restored faces as one (N, H, W, 3) array.
-    convention, border, identity, scores
+    convention, border, identity, score, scores
         How results are scored, as for `compare`.
     export, format, photos
         A folder to write the faces, or the whole photos, to as well, as `export` does.
@@ -121,9 +122,9 @@ def hallucinate(
     check_mode(bank, model, simulate, leave_one_out, folds)
     options, encoding = RunOptions(**run), encoding_of(format)
     compile_subjects(subjects)
-    scoring = make_scoring(convention, border, identity, scores)
     finder, is_scored = Finder.of(detect, detector, boxes), simulate or leave_one_out
-    if not is_scored and scoring.settings() != Scoring().settings():
+    asked = convention not in (None, Scoring.convention), border, identity, score, scores
+    if any(asked) and not is_scored:
         raise Refused("Scores need the true faces. Add --simulate or --leave-one-out.")
     frame = None if size is None else parse_size(size)
 
@@ -138,9 +139,9 @@ def hallucinate(
 
     fitted = None
     if bank is None and not leave_one_out:
-        if model is None and method is not None and not (asked := make_method(method, {})).any_size:
+        if model is None and method is not None and not (named := make_method(method, {})).any_size:
             raise Refused(
-                f"{asked.name} is fitted on a bank. Add --bank, or leave out --method to use the "
+                f"{named.name} is fitted on a bank. Add --bank, or leave out --method to use the "
                 "ready model."
             )
         fitted = choose_model(
@@ -162,6 +163,7 @@ def hallucinate(
         if not folder:
             raise Refused("--photos says what to export. Add --export and a folder.")
 
+    scoring = make_scoring(convention, border, identity, scores, score)
     with Cluster(options) as cluster, ExitStack() as exits:
         overwrite = asked_overwrite(cluster)
         if options.overwrite and folder and folder.is_unfinished:

@@ -75,20 +75,20 @@ class Partners:
             source, rows, version and version + hashlib.sha256(rows.tobytes()).hexdigest()[:16]
         )
 
-    def choose_scale(self, truth: Source, asked: int | None, default: int) -> int:
-        """Return the scale at which these are the small faces of `truth`, or refuse."""
+    def is_of_one_size(self, truth: Source, asked: int | None, default: int) -> bool:
+        """Refuse small faces that do not suit the scale, unless scale 1 may take its place."""
         offered = {Size(*shape[:2]) for shape in self.source.shapes()}
         true = [Size(*shape[:2]) for shape in truth.shapes()]
         fitting = [s for s in ANY_SIZE_SCALES if any(size.reduced(s) in offered for size in true)]
         if asked is None and 1 in fitting and default not in fitting:
-            return 1
+            return True
         if true and default not in fitting:
             raise Refused(
                 f"At scale {default}, true faces of {true[0]} need small ones of "
                 f"{true[0].reduced(default)}, and --small has none. "
                 + (f"Give --scale {fitting[0]}." if fitting else "Check its sizes.")
             )
-        return default
+        return False
 
     def beside(self, truth: Rows, span: slice, scale: int, *, is_small: bool) -> Rows:
         """`truth`, with `partner` and its checksum. A face without a usable one has failed."""

@@ -1,7 +1,7 @@
 """Which options go together, and the model that they name."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -61,8 +61,10 @@ def make_scoring(
     border: int | None,
     identity: PathLike | None,
     scores: Mapping[str, Score] | None,
+    score: str | Sequence[str],
 ) -> Scoring:
+    """Load what the scores need. That can mean a download, so the cheap refusals come first."""
     file = None if identity is None else Location.parse(identity)
     if file and not file.is_file():
         raise Refused(f"The embedding {file} is not a file. Check the path.")
-    return Scoring.of(convention, border, file.read() if file else None, scores)
+    return Scoring.of(convention, border, file.read() if file else None, scores, score)
