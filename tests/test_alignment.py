@@ -10,7 +10,7 @@ from daskfacesr.evaluate.metrics import psnr
 from daskfacesr.imaging.align import align, template
 from daskfacesr.imaging.types import Size
 from daskfacesr.io.location import Location
-from daskfacesr.io.tables import match_rows, read_boxes, read_landmarks
+from daskfacesr.io.tables import FaceTable, read_boxes, read_landmarks
 from tests.samples import read, write_folder
 
 POINTS = np.array([[128.5, 150.25], [199.0, 147.75], [163.5, 224.0]])
@@ -26,7 +26,10 @@ def photo(unseen):
 
 def table(tmp_path, text, encoding="utf-8"):
     (tmp_path / "marks.csv").write_bytes(text.encode(encoding))
-    return read_landmarks(Location.parse(tmp_path / "marks.csv"))
+    table, by_name = read_landmarks(Location.parse(tmp_path / "marks.csv")), {}
+    for name, face in zip(table.names, table.faces, strict=True):
+        by_name.setdefault(name, []).append(face)
+    return by_name
 
 
 @pytest.mark.parametrize("count", [2, 3])
@@ -140,9 +143,7 @@ def test_several_rows_for_a_photo_are_several_faces_in_the_tables_order(tmp_path
 def test_boxes_read_the_same_under_any_usual_headings(tmp_path, text, confidence):
     (tmp_path / "boxes.csv").write_text(text)
     boxes = read_boxes(Location.parse(tmp_path / "boxes.csv"))
-    assert {name: box.tolist() for name, (box,) in boxes.items()} == {
-        "a.png": [10, 20, 30.5, 40, confidence]
-    }
+    assert (boxes.names, boxes.faces.tolist()) == (["a.png"], [[10, 20, 30.5, 40, confidence]])
 
 
 @pytest.mark.parametrize(
@@ -166,7 +167,7 @@ def test_names_match_loosely_only_where_that_is_unambiguous():
         "e\u0301.jpg",
         "bob/5.jpg",
     ]
-    found = match_rows({name: [row] for name, row in marks.items()}, names)
+    found = FaceTable(Location("/marks.csv"), [*marks], np.array([*marks.values()])).match(names)
     assert found == [[1], [2], [], [], [], [4], []]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import daskfacesr
-from daskfacesr.io.location import EXPORT_MARK
+from daskfacesr.io.manifest import MANIFEST
 from tests.moments import put_back, state_of
 from tests.samples import write_folder
 
@@ -28,7 +28,7 @@ def faces_in(store):
 
 def files_in(folder):
     """The export's own record is there, but holds times."""
-    return state_of(folder) | {EXPORT_MARK: (folder / EXPORT_MARK).exists()}
+    return state_of(folder) | {MANIFEST: (folder / MANIFEST).exists()}
 
 
 @pytest.mark.parametrize("change", ["append", "redo", "prune"])

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 from daskfacesr.errors import BadImage, Refused
+from daskfacesr.io.files import iter_files
 from daskfacesr.io.listing import list_files
-from daskfacesr.io.location import EXPORT_MARK, UNFINISHED, UNFINISHED_MARK, Location
+from daskfacesr.io.location import Location
+from daskfacesr.io.manifest import UNFINISHED, UNFINISHED_MARK
 from tests.image_samples import tar, write
 
 NOISE = np.random.default_rng(0).integers(0, 16, 100_000, np.uint8).tobytes()
@@ -35,21 +37,21 @@ def listed(tmp_path):
 
 def contents(listing):
     """As a worker gets them. A file's fault is None."""
-    source, entries = pickle.loads(pickle.dumps(listing[:2]))
-    found = zip(entries, source.read_many(entries), strict=True)
-    return {entry.name: None if isinstance(got, BadImage) else got for entry, got in found}
+    reader, files = pickle.loads(pickle.dumps((listing.reader, [*iter_files(listing.files)])))
+    found = zip(files, reader.read_many(files), strict=True)
+    return {file.name: None if isinstance(got, BadImage) else got for file, got in found}
 
 
-def stamps(listing):
-    return {entry.name: entry.stamp for entry in listing.entries}
+def versions(listing):
+    return {file.name: file.version for file in iter_files(listing.files)}
 
 
 @pytest.mark.parametrize("form", ["folder", "zip", "tar", "gztar", "bztar", "xztar"])
 def test_every_form_gives_the_photos_and_counts_the_litter(folder, listed, form):
     photos = ["a.png", "b.png.partial", "no-suffix", "notes.txt", "unfinished-export/é.png"]
     photos += ["unfinished-export.png", "ü/.hidden.png"]
-    litter = [".DS_Store", "ü/._a.png", "a.json", EXPORT_MARK, "done/" + EXPORT_MARK]
-    litter += [f"begun/{UNFINISHED}/{UNFINISHED_MARK}", "s/zarr.json", "new.zarr/receipts/lease"]
+    litter = [".DS_Store", "ü/._a.png", "a.json", "s/zarr.json", "new.zarr/receipts/lease"]
+    ours = [f"begun/{UNFINISHED}/{name}" for name in (UNFINISHED_MARK, "half.png")]
     folders = [
         "#recycle",
         "#snapshot",
@@ -59,12 +61,8 @@ def test_every_form_gives_the_photos_and_counts_the_litter(folder, listed, form)
         ".zfs",
         "~snapshot",
     ]
-    inside = [
-        f"{name}/{file}"
-        for name in [*folders, "done", "begun", "s"]
-        for file in ("1.png", "x/2.png")
-    ]
-    write(folder, {name: name.encode() for name in photos + litter + inside})
+    inside = [f"{name}/{file}" for name in [*folders, "s"] for file in ("1.png", "x/2.png")]
+    write(folder, {name: name.encode() for name in photos + litter + ours + inside})
     listing = listed(folder if form == "folder" else shutil.make_archive(folder, form, folder))
     assert [*contents(listing).items()] == [(name, name.encode()) for name in sorted(photos)]
     assert listing.skipped == len(litter) + len(folders)
@@ -167,11 +165,11 @@ def test_a_vanished_file_fails_alone_but_a_vanished_source_stops_the_job(folder,
 
 
 @pytest.mark.parametrize("form", ["folder", "zip", "tar", "gztar"])
-def test_a_stamp_changes_with_its_file_even_if_size_and_time_do_not(folder, listed, form):
+def test_a_version_changes_with_its_file_even_if_size_and_time_do_not(folder, listed, form):
     def now(files):
         for name in files:
             os.utime(write(folder, {name: files[name]}) / name, (10**9, 10**9))
-        return stamps(
+        return versions(
             listed(folder if form == "folder" else shutil.make_archive(folder, form, folder))
         )
 
@@ -188,15 +186,15 @@ def test_a_stamp_changes_with_its_file_even_if_size_and_time_do_not(folder, list
 def test_an_unchanged_shard_is_not_read_again(folder, listed, tmp_path, monkeypatch):
     indexes = Location.parse(tmp_path / "indexes")
     write(folder, {f"{n}.tar": tar({"a.png": b"%d" % n, "a.json": b""}) for n in range(3)})
-    listed(folder, indexes=indexes)
+    listed(folder, cache=indexes)
     write(folder, {"1.tar": tar({"b.png": NOISE})})
     fresh, opened, open_tar = listed(folder), [], tarfile.open
     monkeypatch.setattr(tarfile, "open", lambda **given: opened.append(given) or open_tar(**given))
-    assert listed(folder, indexes=indexes) == fresh
+    assert listed(folder, cache=indexes).files.equals(fresh.files)
     assert (len(opened), len(indexes.children())) == (1, 3)
     for name in indexes.children():
         (indexes / name).write((indexes / name).read()[:20])
-    assert listed(folder, indexes=indexes) == fresh
+    assert listed(folder, cache=indexes).files.equals(fresh.files)
 
 
 @pytest.mark.parametrize("method", ["STORED", "DEFLATED", "BZIP2", "LZMA"])

@@ -88,7 +88,7 @@ def test_a_rerun_reads_only_the_shard_that_is_new(face, tmp_path, monkeypatch):
         opened.append(path)
         return real(path, mode)
 
-    monkeypatch.setattr("daskfacesr.io.disk.open", watched, raising=False)
+    monkeypatch.setattr("daskfacesr.io.location.open", watched, raising=False)
     daskfacesr.ingest(folder, out)
     assert {path for path in opened if path.endswith(".tar")} == {str(folder / "1.tar")}
     assert (read(out) == [face, face]).all()

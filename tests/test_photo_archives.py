@@ -63,8 +63,8 @@ def _archive(tmp_path, monkeypatch):
 @pytest.fixture
 def searched(monkeypatch):
     """The photos that the detector has been given."""
-    photos, search = [], Detector.__call__
-    monkeypatch.setattr(Detector, "__call__", lambda *a: photos.append(a[1]) or search(*a))
+    photos, search = [], Detector.find
+    monkeypatch.setattr(Detector, "find", lambda *a: photos.append(a[1]) or search(*a))
     return photos
 
 

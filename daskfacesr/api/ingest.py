@@ -1,22 +1,18 @@
-"""Image files to a face store."""
+"""Read image files into a face store."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import Cluster
 from daskfacesr.console import counted, log
 from daskfacesr.errors import Refused, names_keywords
 from daskfacesr.evaluate.subjects import compile_subjects, require_match
 from daskfacesr.imaging.types import Size
-from daskfacesr.io.listing import Entries
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.io.tables import read_landmarks
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.checks import parse_size
-from daskfacesr.pipeline.file_rows import FileRows
-from daskfacesr.pipeline.files import FilePlan, listed
-from daskfacesr.pipeline.ingest import landmark_rows, plan_one_size
+from daskfacesr.pipeline.ingest import FilePlan, list_input, make_landmark_rows, plan_one_size
 from daskfacesr.pipeline.inputs import is_files, parse_input, require_apart
 from daskfacesr.pipeline.output import asked_overwrite, claim
 from daskfacesr.pipeline.spec import IngestSpec
@@ -64,24 +60,25 @@ def ingest(
     require_apart(to, given)
     compile_subjects(subjects)
     wanted = parse_size(size) if size is not None else None if landmarks is None else ALIGNED_SIZE
-    rows_of: Callable[[Entries], FileRows] = FileRows
-    points = 0
-    if landmarks is not None:
-        table = read_landmarks(at := Location.parse(landmarks))
-        rows_of, points = partial(landmark_rows, table, at), len(next(iter(table.values()))[0])
+    table = None if landmarks is None else read_landmarks(Location.parse(landmarks))
+    make_rows, points = (
+        table and partial(make_landmark_rows, table),
+        len(table.faces[0]) if table else 0,
+    )
     spec = IngestSpec(subjects=subjects, size=str(wanted) if wanted else None, landmarks=points)
 
     with (
         Cluster(options) as cluster,
         claim(to, "faces", asked_overwrite(cluster)) as claimed,
-        listed(given, claimed, cluster) as listing,
+        list_input(given, claimed, cluster) as listing,
     ):
-        intake = plan_one_size(FilePlan(listing, claimed, spec, cluster, rows_of), wanted)
-        if listing.entries:
-            require_match(listing.entries.names, subjects)
-        _, summary = intake.carry_out(prune)
+        plan = FilePlan(listing, claimed, spec, cluster, prune, make_rows=make_rows)
+        layout = plan_one_size(plan, wanted)
+        if len(plan.files):
+            require_match(plan.files["name"].tolist(), subjects)
+        _, summary = plan.run(layout)
     summary.log_failures()
     faces = counted(summary.faces - summary.failed, "face")
-    log.info("Wrote %s: %s of %s.", to, faces, next(iter(intake.sizes)))
+    log.info("Wrote %s: %s of %s.", to, faces, next(iter(layout.sizes)))
     log_lines(describe_vanished(summary.vanished))
     return summary

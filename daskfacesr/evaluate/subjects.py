@@ -1,4 +1,4 @@
-"""Who is in each face."""
+"""Work out which person each face shows, from its name."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ import numpy as np
 from daskfacesr.console import counted, log
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array, strings
+
+TAR_SUFFIXES = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
 def compile_subjects(pattern: str | None) -> re.Pattern[str] | None:
@@ -26,7 +28,7 @@ def compile_subjects(pattern: str | None) -> re.Pattern[str] | None:
 
 
 def subjects_of(names: Sequence[str], pattern: str | None) -> list[str]:
-    """The pattern's first group, else the sub-folder, else the name itself."""
+    """Return for each name the pattern's first group, else its folder, else the name itself."""
     compiled = compile_subjects(pattern)
     matches = (compiled.search(name) if compiled else None for name in names)
     found = [match[1] if match else None for match in matches]
@@ -36,11 +38,11 @@ def subjects_of(names: Sequence[str], pattern: str | None) -> list[str]:
 def _folder_of(name: str) -> str:
     """A tar shard holds whoever came next, so it names no person."""
     folder = name.rpartition("/")[0]
-    return "" if folder.endswith((".tar", ".tar.gz", ".tgz")) else folder
+    return "" if folder.lower().endswith(TAR_SUFFIXES) else folder
 
 
 def relabel(names: Array, stored: Array, pattern: str | None) -> Array:
-    """A pattern given to a run takes the place of the subjects in its store."""
+    """Return the subjects by a run's pattern if it has one, and otherwise the stored ones."""
     return strings(subjects_of(names.tolist(), pattern)) if pattern else stored
 
 

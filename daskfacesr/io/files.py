@@ -1,149 +1,197 @@
-"""Reading the bytes of listed files: loose or inside an archive, local or remote."""
+"""A listed file, and the reader of its bytes: loose or inside an archive, local or remote."""
 
+import hashlib
 import io
 import os
 import stat
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import struct
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple, TypeVar
 
-from daskfacesr.errors import BadImage, OutOfReach
-from daskfacesr.io.archives import unpack
-from daskfacesr.io.entries import TOO_LARGE, Entry, Place
+import pandas as pd
+from isal.isal_zlib import crc32
+
+from daskfacesr.errors import BadImage
 from daskfacesr.io.location import Location
-from daskfacesr.io.remote import REQUESTS_AT_ONCE
 from daskfacesr.limits import LARGEST_FILE_BYTES
 
+TOO_LARGE = f"oversized: the file is over {LARGEST_FILE_BYTES >> 20} MiB"
+BROKEN_LINK = "a broken link"
 # Members this close together come in one request: a tar has headers and side files between them.
-_WIDEST_GAP = 16 << 10
-_LARGEST_REQUEST = 2 << 20
-_LARGEST_READ_AHEAD = 32 << 20
+_WIDEST_GAP, _LARGEST_REQUEST = 16 << 10, 2 << 20
+_ZIP_HEADER = struct.Struct("<26xHH")
 # Without O_NONBLOCK, opening a pipe waits for a writer.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-_GONE = "the file has gone, or is a broken link"
+_Item = TypeVar("_Item")
+
+
+class File(NamedTuple):
+    """One row of a listing's index: what is known about a file without reading it."""
+
+    name: str
+    """It is relative, has forward slashes, and is always valid Unicode."""
+    version: int
+    """It changes when the file or its sidecar does, and is the same in every process."""
+    path: str | None
+    """The file or archive that holds the bytes, below the reader's location. None is the spool."""
+    size: int
+    start: int | None = None
+    """The offset of an archive's member."""
+    crc: int | None = None
+    zipped: tuple[int, int, int] | None = None
+    """A zip member's compression method, packed size and unpacked size."""
+    fault: str = ""
+    """Why the file cannot be read, if the listing showed that."""
+    modified: float | None = None
+    """Its date, in seconds since 1970."""
+    sidecar: "File | None" = None
+    """The XMP file that describes it."""
+
+
+def index_files(files: list[File]) -> pd.DataFrame:
+    """Return the index that has these rows."""
+    index = pd.DataFrame(files, columns=File._fields, dtype=object)
+    return index.astype({"version": "int64", "size": "int64"})
+
+
+def iter_files(index: pd.DataFrame) -> Iterator[File]:
+    return map(File._make, index[[*File._fields]].itertuples(index=False, name=None))
+
+
+def version_of(*facts: object) -> int:
+    """Return a 63-bit hash of plain Python values."""
+    return int.from_bytes(hashlib.blake2b(repr(facts).encode(), digest_size=8).digest()) >> 1
+
+
+def faulty_file(name: str, fault: str) -> File:
+    return File(printable(name), version_of(fault), name, 0, fault=fault)
+
+
+def printable(name: str) -> str:
+    """Spell out the bytes that are not UTF-8 as \\xNN."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 @dataclass(frozen=True)
-class FileSource:
-    """Raises BadImage for a fault of one file, and OSError for the machine's or the network's."""
+class FileReader:
+    """Raises BadImage for the fault of one file, and OSError for the machine's or the network's."""
 
     location: Location
-    """The folder or archive that the entries' names are relative to."""
+    """The folder or archive that was listed."""
     spool: Location
-    """The file that holds what was unpacked from compressed tars."""
+    """The one file that holds all that was unpacked from compressed tars."""
 
     def require_visible(self) -> None:
         if not self.location.exists():
             raise FileNotFoundError(f"cannot see {self.location}")
 
-    def open(self, entry: Entry) -> IO[bytes]:
-        """For a look at the header, which needs only the start of a large file."""
-        if entry.key.start is None and self.location.is_local:
-            return open(self._open_local(entry.key), "rb")
-        return io.BytesIO(self.read(entry))
+    def open(self, file: File) -> IO[bytes]:
+        """Open a file, so that its header can be read without the rest where that is cheaper."""
+        if file.fault or file.start is not None or not self.location.is_local:
+            return io.BytesIO(self.read(file))
+        try:
+            descriptor = os.open(f"{self.location.url}/{file.path}", _OPEN_FLAGS)
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            raise self._explain(error) from None
+        found = os.fstat(descriptor)
+        if not stat.S_ISREG(found.st_mode) or found.st_size > LARGEST_FILE_BYTES:
+            os.close(descriptor)
+            raise BadImage(TOO_LARGE if stat.S_ISREG(found.st_mode) else "not a regular file")
+        return open(descriptor, "rb", buffering=0)
 
-    def read(self, entry: Entry) -> bytes:
-        (content,) = self._fetch([entry.key])
+    def read(self, file: File) -> bytes:
+        (content,) = self._fetch([file])
         if isinstance(content, BadImage):
             raise content
         return content
 
-    def read_many(self, entries: Iterable[Entry]) -> Iterator[bytes | BadImage]:
-        """Each file's bytes or its fault, in order. Remote requests overlap."""
-        runs = _neighbours(entry.key for entry in entries)
-        if self.location.is_local:
-            for run in runs:
-                yield from self._fetch(run)
-            return
-        ahead: deque[tuple[int, Future[list[bytes | BadImage]]]] = deque()
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            for run in runs:
-                ahead.append((sum(place.size for place in run), pool.submit(self._fetch, run)))
-                while len(ahead) > 2 * REQUESTS_AT_ONCE or (
-                    sum(size for size, _ in ahead) > _LARGEST_READ_AHEAD
-                ):
-                    yield from ahead.popleft()[1].result()
-            for _, request in ahead:
-                yield from request.result()
+    def read_sidecar(self, file: File) -> bytes:
+        """Return the content of a file's XMP sidecar, which is empty if it has none."""
+        return self.read(file.sidecar) if file.sidecar else b""
 
-    def _fetch(self, run: list[Place]) -> list[bytes | BadImage]:
+    def read_many(self, files: Iterable[File]) -> Iterator[bytes | BadImage]:
+        """Yield each file's bytes or its fault, in order. Remote requests run side by side."""
+
+        def fits(batch: list[list[File]], _: object) -> bool:
+            size = sum(file.size for run in batch for file in run)
+            return not self.location.is_local and len(batch) < 64 and size < 16 * _LARGEST_REQUEST
+
+        for batch in _split(_split(files, _is_adjacent), fits):
+            for contents in self.location.map(self._fetch, batch):
+                yield from contents
+
+    def _fetch(self, run: list[File]) -> list[bytes | BadImage]:
+        """Read one loose file, or some neighbours in an archive with one request."""
         first, last = run[0], run[-1]
         try:
-            if first.fault:
-                raise BadImage(first.fault)
-            _require_small(first.size)
+            if first.fault or first.size > LARGEST_FILE_BYTES:
+                raise BadImage(first.fault or TOO_LARGE)
+            if first.start is None and self.location.is_local:
+                with self.open(first) as opened:
+                    return [opened.read()]
             if first.start is None:
-                return [self._whole(first)]
-            base, end = first.start, (last.start or 0) + last.size
-            content = self._part(first.file, base, end)
+                return [self._read_range(first.path, None, None)]
+            content = self._read_range(first.path, first.start, (last.start or 0) + last.size)
         except BadImage as problem:
             return [problem] * len(run)
-        return [
-            unpack(place, content[(at := (place.start or 0) - base) : at + place.size])
-            for place in run
-        ]
+        starts = [(file.start or 0) - first.start for file in run]
+        return [_unpack(f, content[at : at + f.size]) for f, at in zip(run, starts, strict=True)]
 
-    def _whole(self, place: Place) -> bytes:
-        if not self.location.is_local:
-            return self._part(place.file, None, None)
-        with open(self._open_local(place), "rb", buffering=0) as file:
-            return file.readall()
-
-    def _part(self, file: str | None, start: int | None, end: int | None) -> bytes:
-        if file is None:
+    def _read_range(self, path: str | None, start: int | None, end: int | None) -> bytes:
+        if path is None:
             return self.spool.read(start, end)
         try:
-            return (self.location / file).read(start, end)
+            return (self.location / path).read(start, end)
         except (FileNotFoundError, PermissionError) as error:
-            raise self._fault(error) from None
+            raise self._explain(error) from None
 
-    def _open_local(self, place: Place) -> int:
-        if place.fault:
-            raise BadImage(place.fault)
-        try:
-            descriptor = os.open(f"{self.location.url}/{place.file}", _OPEN_FLAGS)
-        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-            raise self._fault(error) from None
-        try:
-            found = os.fstat(descriptor)
-            if not stat.S_ISREG(found.st_mode):
-                raise BadImage("not a regular file")
-            _require_small(found.st_size)
-        except BaseException:
-            os.close(descriptor)
-            raise
-        return descriptor
-
-    def _fault(self, error: OSError) -> BadImage:
+    def _explain(self, error: OSError) -> BadImage:
         self.require_visible()  # a lost mount or an expired key is not this file's fault
         is_closed = isinstance(error, PermissionError)
-        return OutOfReach("no permission to read it" if is_closed else _GONE)
+        return BadImage("no permission to read it" if is_closed else "the file has gone")
 
 
-def _neighbours(places: Iterable[Place]) -> Iterator[list[Place]]:
-    run: list[Place] = []
-    for place in places:
-        if run and not _continues(run, place):
+def _split(
+    items: Iterable[_Item], belongs: Callable[[list[_Item], _Item], bool]
+) -> Iterator[list[_Item]]:
+    """Yield runs of items, and start a new run at each item that does not belong to the last."""
+    run: list[_Item] = []
+    for item in items:
+        if run and not belongs(run, item):
             yield run
             run = []
-        run.append(place)
+        run.append(item)
     if run:
         yield run
 
 
-def _continues(run: list[Place], place: Place) -> bool:
+def _is_adjacent(run: list[File], file: File) -> bool:
     first, last = run[0], run[-1]
-    if place.start is None or first.start is None or last.start is None:
+    if file.start is None or first.start is None or last.start is None or file.fault:
         return False
     return (
-        place.file == last.file
-        and 0 <= place.start - last.start - last.size <= _WIDEST_GAP
-        and place.start + place.size - first.start <= _LARGEST_REQUEST
+        file.path == last.path
+        and 0 <= file.start - last.start - last.size <= _WIDEST_GAP
+        and file.start + file.size - first.start <= _LARGEST_REQUEST
     )
 
 
-def _require_small(size: int) -> None:
-    if size > LARGEST_FILE_BYTES:
-        raise BadImage(TOO_LARGE)
+def _unpack(file: File, stored: bytes) -> bytes | BadImage:
+    """Return a member's content, given its bytes in the archive."""
+    if len(stored) < file.size or (not file.zipped and file.crc not in (None, crc32(stored))):
+        return BadImage("unreadable in the archive, which has changed since it was listed")
+    if not file.zipped:
+        return stored
+    member = zipfile.ZipInfo()
+    member.compress_type, member.compress_size, member.file_size = file.zipped
+    member.CRC = file.crc or 0
+    try:
+        packed = io.BytesIO(stored)
+        packed.seek(_ZIP_HEADER.size + sum(_ZIP_HEADER.unpack_from(stored)))
+        return zipfile.ZipExtFile(packed, "r", member).read(member.file_size + 1)
+    except MemoryError:
+        raise
+    except Exception as error:  # the bytes are in memory, so no error here is the machine's
+        return BadImage(f"unreadable in the archive: {error or type(error).__name__}")

@@ -1,24 +1,21 @@
-"""Tables of numbers by photo, as spreadsheets and other programs save them."""
+"""Read tables of landmarks or boxes, as spreadsheets and other programs save them."""
 
 import codecs
 import csv
 import io
+import posixpath
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import PurePosixPath
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from daskfacesr.console import counted, log
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array
 from daskfacesr.io.location import Location
-
-_Row = TypeVar("_Row")
-_Columns = Callable[[list[str]], list[str]]
-"""From a row of headings to those that are wanted; to none if it is not the header."""
 
 _NAMES = ("photo", "name", "filename", "file", "path", "filepath", "imagepath", "image", "imageid")
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
@@ -41,13 +38,61 @@ _SIZED_BOXES = [
 _CONFIDENCES = ("confidence", "conf", "score", "detscore", "probability", "prob")
 
 
-class _Table(NamedTuple):
-    columns: list[str]
-    rows: dict[str, list[Array]]
+class FaceTable(NamedTuple):
+    """The faces in a table: `faces[i]` holds the numbers of a face in the photo `names[i]`."""
+
+    location: Location
+    names: list[str]
+    faces: Array
+
+    def match(self, files: Sequence[str], strict: bool = False) -> list[list[Any]]:
+        """Return each file's faces as plain numbers, and report the names that mean no file.
+
+        A name is a relative path, or else a file name or a stem that only one file has. `strict`
+        refuses a name that several files have.
+        """
+        unclaimed = defaultdict(list)
+        for name, face in zip(self.names, self.faces.tolist(), strict=True):
+            unclaimed[name].append(face)
+        names, paths = [*unclaimed], [*map(_normalize, files)]
+        found = [unclaimed.pop(path, []) for path in paths]
+        ambiguous: dict[str, str] = {}
+        for shorten in _file_name, lambda path: posixpath.splitext(_file_name(path))[0]:
+            repeats, candidates = Counter(map(shorten, names)), defaultdict(list)
+            for at, path in enumerate(paths if unclaimed else ()):
+                candidates[shorten(path)].append(at)
+            for name in [*unclaimed]:
+                alike = candidates.get(shorten(name), [])
+                if len(alike) > 1 and repeats[shorten(name)] == 1:
+                    alike = [at for at in alike if _folders_agree(name, paths[at])]
+                    if len(alike) > 1:
+                        ambiguous.setdefault(name, f"{files[alike[0]]} or {files[alike[1]]}")
+                is_unique = len(alike) == repeats[shorten(name)] == 1 and not found[alike[0]]
+                if is_unique and _folders_agree(name, paths[alike[0]]):
+                    found[alike[0]] = unclaimed.pop(name)
+        advice = "Use names relative to the source's folder."
+        if ambiguous:
+            name, choices = next(iter(ambiguous.items()))
+            doubt = f"{self.location} has {counted(len(ambiguous), 'ambiguous name')}"
+            doubt = f"{doubt}, such as {name}, which could be {choices}. {advice}"
+            if strict or not any(found):
+                raise Refused(doubt)
+            log.warning("%s", doubt)
+        if files and not any(found):
+            raise Refused(
+                f"No name in {self.location}, such as {names[0]}, is one of the images, such as "
+                f"{files[0]}. {advice}"
+            )
+        if unknown := [name for name in unclaimed if name not in ambiguous]:
+            count, some = counted(len(unknown), "name"), ", ".join(unknown[:3])
+            log.warning(
+                "Ignored %s in %s that no image has, such as %s.", count, self.location, some
+            )
+        return found
 
 
-def read_landmarks(location: Location) -> dict[str, list[Array]]:
-    """Each photo's faces: eyes as (2, 2), or eyes and mouth as (3, 2). An empty cell is NaN."""
+def read_landmarks(location: Location) -> FaceTable:
+    """Read each face's eyes as (2, 2), or its eyes and mouth as (3, 2). An empty cell is NaN."""
 
     def columns(header: list[str]) -> list[str]:
         if not set(_EYES) <= set(header):
@@ -63,8 +108,7 @@ def read_landmarks(location: Location) -> dict[str, list[Array]]:
         "the eye columns. It needs name, left_eye_x, left_eye_y, right_eye_x and right_eye_y, "
         "and may have mouth_x and mouth_y"
     )
-    table = _read(location, "landmarks", columns, needs).rows
-    values = np.array([row for rows in table.values() for row in rows])
+    _, names, values = _read(location, "landmarks", columns, needs)
     has_mouth = not np.isnan(values[:, 4:]).all()
     if not has_mouth and (values[:, 0] > values[:, 2]).mean() > 0.5:
         raise Refused(
@@ -73,13 +117,13 @@ def read_landmarks(location: Location) -> dict[str, list[Array]]:
         )
     points = values.reshape(len(values), -1, 2)
     mouths = [points[:, 2:].mean(axis=1, keepdims=True)] if has_mouth else []
-    return _regrouped(table, np.concatenate([points[:, :2], *mouths], axis=1))
+    return FaceTable(location, names, np.concatenate([points[:, :2], *mouths], axis=1))
 
 
-def read_boxes(location: Location) -> dict[str, list[Array]]:
-    """Each photo's faces as (x, y, width, height, confidence). An empty coordinate is NaN.
+def read_boxes(location: Location) -> FaceTable:
+    """Read each face as (x, y, width, height, confidence).
 
-    The confidence is 1 where the table gives none.
+    An empty coordinate is NaN, and the confidence is 1 where the table gives none.
     """
 
     def columns(header: list[str]) -> list[str]:
@@ -91,8 +135,8 @@ def read_boxes(location: Location) -> dict[str, list[Array]]:
         "the box columns. It needs name, and x, y, width and height or x1, y1, x2 and y2, "
         "and may have confidence"
     )
-    found, table = _read(location, "boxes", columns, needs)
-    values = np.array([[*row, 1][:5] for rows in table.values() for row in rows])
+    found, names, values = _read(location, "boxes", columns, needs)
+    values = np.column_stack([values, np.ones(len(values))])[:, :5]
     if found[:4] in _CORNER_BOXES:
         values[:, 2:4] -= values[:, :2]
     values[np.isnan(values[:, 4]), 4] = 1
@@ -101,45 +145,30 @@ def read_boxes(location: Location) -> dict[str, list[Array]]:
             f"No box in {location} is over one pixel wide or high. Give pixels, not shares of "
             "the photo, and check the headings."
         )
-    return _regrouped(table, values)
+    return FaceTable(location, names, values)
 
 
-def match_rows(table: dict[str, list[_Row]], names: Sequence[str]) -> list[list[_Row]]:
-    """By relative name; else by file name or stem, where that is unique on both sides."""
-    if all(name in table for name in names):
-        return [table[name] for name in names]
-    found: list[list[_Row]] = [[] for _ in names]
-    paths, keys = [PurePosixPath(_normal(name)) for name in names], [*map(PurePosixPath, table)]
-    unclaimed = dict(zip(keys, table.values(), strict=True))
-    for form in (str, lambda path: path.name.casefold(), lambda path: path.stem.casefold()):
-        if all(found):
-            break
-        photos, rows = Counter(map(form, paths)), Counter(map(form, keys))
-        by_form = {form(key): key for key in unclaimed if rows[form(key)] == 1}
-        for index, path in enumerate(paths):
-            key = by_form.get(form(path))
-            if not found[index] and key and photos[form(path)] == 1 and _agree(key, path):
-                found[index] = unclaimed.pop(key)
-    return found
+def _file_name(path: str) -> str:
+    return path.rpartition("/")[2].casefold()
 
 
-def _agree(key: PurePosixPath, path: PurePosixPath) -> bool:
+def _folders_agree(name: str, path: str) -> bool:
     """One side may have more leading folders, but ann/1.jpg is not bob/1.jpg."""
-    return all(
-        a == b for a, b in zip(key.parent.parts[::-1], path.parent.parts[::-1], strict=False)
-    )
+    ours, theirs = (side.split("/")[-2::-1] for side in (name, path))
+    return all(a == b for a, b in zip(ours, theirs, strict=False))
 
 
-def _normal(name: str) -> str:
-    return unicodedata.normalize("NFC", name.strip().replace("\\", "/")).removeprefix("./")
+def _normalize(name: str) -> str:
+    return posixpath.normpath(unicodedata.normalize("NFC", name.strip().replace("\\", "/")))
 
 
-def _regrouped(table: dict[str, list[Array]], values: Array) -> dict[str, list[Array]]:
-    remaining = iter(values)
-    return {name: [next(remaining) for _ in rows] for name, rows in table.items()}
+def _read(
+    location: Location, what: str, choose_columns: Callable[[list[str]], list[str]], needs: str
+) -> tuple[list[str], list[str], Array]:
+    """Return the chosen headings, and each row's name and numbers.
 
-
-def _read(location: Location, what: str, columns: _Columns, needs: str) -> _Table:
+    The header is the first line in which `choose_columns` finds what it needs.
+    """
     if not location.is_file():
         raise Refused(f"The {what} file {location} does not exist. Check the path.")
     content = location.read()
@@ -155,26 +184,21 @@ def _read(location: Location, what: str, columns: _Columns, needs: str) -> _Tabl
             for separator in ",;\t| ":
                 cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
                 header = [re.sub(r"^b?box|[\W_]", "", cell.lower()) for cell in cells]
-                if wanted := columns(header):
-                    rows = _rows(location, lines, number + 1, separator, header, wanted)
-                    return _Table(wanted, _by_name(location, rows))
+                if wanted := choose_columns(header):
+                    rows = _parse_rows(location, lines, number + 1, separator, header, wanted)
+                    once = {(name, row.tobytes()): row for name, row in rows}  # drops repeats
+                    if not once:
+                        raise Refused(
+                            f"{location} has no rows with a file name and numbers. Add one for "
+                            "each face."
+                        )
+                    return wanted, [name for name, _ in once], np.array([*once.values()])
     except csv.Error as error:
         raise Refused(f"{location} is not a readable table: {error}. Save it as CSV.") from None
     raise Refused(f"{location} has no header row with {needs}.")
 
 
-def _by_name(location: Location, rows: Iterator[tuple[str, Array]]) -> dict[str, list[Array]]:
-    table: dict[str, dict[bytes, Array]] = {}
-    for name, values in rows:
-        table.setdefault(name, {}).setdefault(values.tobytes(), values)  # a repeat counts once
-    if not table:
-        raise Refused(
-            f"{location} has no rows with a file name and numbers. Add one for each face."
-        )
-    return {name: list(faces.values()) for name, faces in table.items()}
-
-
-def _rows(
+def _parse_rows(
     location: Location,
     lines: list[str],
     start: int,
@@ -204,15 +228,18 @@ def _rows(
                 "separate the columns with semicolons."
             )
         # Empty rows, notes and totals name no photo or give no point.
-        if (name := _normal(cells[name_column])) and any(cells[i] for i in columns):
-            yield name, np.array([_number(cells[index], where, marks) for index in columns])
+        if (name := cells[name_column]) and any(cells[i] for i in columns):
+            yield (
+                _normalize(name),
+                np.array([_parse_number(cells[i], where, marks) for i in columns]),
+            )
     # "1,213" is a decimal only in a table that shows decimal commas, and "1.213" unless it does.
     if doubt := marks.get("grouped ." if "," in marks else "grouped ,"):
         raise Refused(f"{doubt} may have a thousands separator. Save the numbers without one.")
 
 
-def _number(cell: str, where: str, marks: dict[str, str]) -> float:
-    """`marks` gathers the first use of each kind of separator."""
+def _parse_number(cell: str, where: str, marks: dict[str, str]) -> float:
+    """Parse one cell, and note in `marks` where each kind of separator was first seen."""
     cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
     if cell.lower() in _NO_VALUE:
         return np.nan

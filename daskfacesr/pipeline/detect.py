@@ -1,60 +1,67 @@
-"""Photos to crops: a table with each photo's boxes, then a face store with a row for each box."""
+"""Turn photos into crops: a store has each photo's boxes, and a face store a row for each box."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-from isal.isal_zlib import crc32
+import pandas as pd
 
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import Cluster
 from daskfacesr.console import counted, log
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.imaging.boxes import HEAD, is_large
-from daskfacesr.imaging.types import Array, Faces
-from daskfacesr.io.listing import Entries, Listing
+from daskfacesr.imaging.types import Faces
+from daskfacesr.io.listing import Listing, Paths
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.io.source import OK
-from daskfacesr.io.tables import read_boxes
+from daskfacesr.io.tables import FaceTable, read_boxes
 from daskfacesr.limits import MOST_FACES_PER_PHOTO, WIDTH_OF_LARGE_FACE
 from daskfacesr.models.detector import Detector
-from daskfacesr.pipeline.file_rows import FileRow, FileRows, face_rows
-from daskfacesr.pipeline.files import FilePlan, Given
-from daskfacesr.pipeline.ingest import Intake, matched
+from daskfacesr.pipeline.diff import diff
+from daskfacesr.pipeline.ingest import FilePlan, Layout, make_face_rows, read_index
+from daskfacesr.pipeline.keep_good import report_problems
 from daskfacesr.pipeline.output import Output
-from daskfacesr.pipeline.readers import CROP_COLUMNS, FILE_COLUMNS, Crops, Made, OwnSize
+from daskfacesr.pipeline.readers import CROP_COLUMNS, Crops, OwnSize, Values
 from daskfacesr.pipeline.spec import IngestSpec
-from daskfacesr.store.schema import TEXT, Schema
+from daskfacesr.store.schema import TEXT
 from daskfacesr.store.store import NO_IMAGE, Store
 
-_PHOTO_COLUMNS = {"boxes": TEXT} | dict.fromkeys(("faces", "width", "height", "file_crc"), "uint32")
+_PHOTO_COLUMNS = {"boxes": TEXT, "encoding": TEXT}
+_PHOTO_COLUMNS |= dict.fromkeys(("faces", "width", "height", "file_crc"), "uint32")
 _PHOTOS_A_CHUNK, _CROPS_A_CHUNK = 64, 1024
 _WIDEST_FACE_TO_LEARN_FROM = 2 * WIDTH_OF_LARGE_FACE
 
 
 @dataclass(frozen=True)
 class Finder:
-    """What gives the boxes: a detector, or another tool's table."""
+    """Says where the faces are: it holds either a detector or the path of a table of boxes."""
 
     detector: Detector | None = None
     boxes: Location | None = None
 
     @classmethod
-    def of(cls, detect: bool, detector: PathLike | None, boxes: PathLike | None) -> "Finder | None":
+    def of(
+        cls,
+        detect: bool,
+        detector: PathLike | None,
+        boxes: PathLike | None,
+        min_confidence: float | None = None,
+    ) -> "Finder | None":
+        """Return the finder that these options ask for, or None if the input is face crops."""
         if detector is not None and boxes is not None:
             raise Refused("--detector and --boxes each say where the faces are. Give one of them.")
-        if boxes is not None:
-            return cls(boxes=Location.parse(boxes))
-        if not detect and detector is None:
-            return None
+        if boxes is not None or not (detect or detector is not None):
+            if min_confidence is not None:
+                raise Refused(
+                    "--min-confidence is for the detector. Use --detect, without --boxes."
+                )
+            return None if boxes is None else cls(boxes=Location.parse(boxes))
         file = None if detector is None else Location.parse(detector)
         if file and not file.is_file():
             raise Refused(f"The detector {file} is not a file. Check the path.")
-        found = Detector(file.read() if file else None)
-        found.require()
-        return cls(found)
+        return cls(Detector.load(file.read() if file else None, min_confidence))
 
     @property
     def identity(self) -> str:
@@ -63,17 +70,14 @@ class Finder:
 
 @dataclass(frozen=True, kw_only=True)
 class FindFaces(OwnSize):
+    """Makes a row that has a photo's boxes and no image."""
+
     label: ClassVar[str] = "detect"
-    slowness: ClassVar[float] = 10
 
     detector: Detector | None
 
-    def decode(self, content: bytes) -> Made:
-        pixels, values = super().decode(content)
-        return pixels, values | {"file_crc": crc32(content)}
-
-    def make(self, photo: Faces, cut: Any) -> Made:
-        boxes = self.detector(photo).tolist() if self.detector else cut
+    def make(self, photo: Faces, cut: Any) -> tuple[Faces, Values]:
+        boxes = self.detector.find(photo).tolist() if self.detector else cut
         if len(boxes) > MOST_FACES_PER_PHOTO:
             raise BadImage(
                 f"too many faces: {len(boxes):,}, and the limit is {MOST_FACES_PER_PHOTO:,} a "
@@ -84,25 +88,29 @@ class FindFaces(OwnSize):
         return NO_IMAGE, values
 
 
-def find_faces(
-    given: Given, listing: Listing, output: Output, finder: Finder, cluster: Cluster, prune: bool
-) -> Store:
-    """The table of photos, brought up to date."""
-    rows_of: Callable[[Entries], FileRows] = FileRows
-    if finder.boxes:
-        rows_of = partial(_with_boxes, read_boxes(finder.boxes), finder.boxes)
-    plan = FilePlan(listing, output, IngestSpec(finder=finder.identity), cluster, rows_of)
-    plan.look()
+def plan_photos(
+    given: Paths,
+    listing: Listing,
+    output: Output,
+    finder: Finder,
+    cluster: Cluster,
+    prune: bool,
+    is_copy: bool,
+) -> tuple[FilePlan, Layout]:
+    """Plan the store that has a row for each photo."""
+    make_rows = partial(_make_box_rows, read_boxes(finder.boxes)) if finder.boxes else None
+    spec = IngestSpec(finder=finder.identity)
+    plan = FilePlan(listing, output, spec, cluster, prune, is_copy, make_rows)
+    plan.inspect()
+    # An export lists them again, and their folder may hold far more than a pattern names.
+    is_as_given = isinstance(given, Location) and plan.listing.root == listing.root
+    attributes = {"listed": str(given if is_as_given else plan.listing.root)}
     reader = FindFaces(detector=finder.detector, keeps_alpha=True)
-    schema = Schema(None, FILE_COLUMNS | _PHOTO_COLUMNS)
-    # For an export, which lists them again: their folder may hold far more than a pattern names.
-    attributes = {"listed": (listing.source.location if isinstance(given, list) else given).url}
-    intake = Intake(plan, reader, schema, largest_chunk=_PHOTOS_A_CHUNK, attributes=attributes)
-    return intake.carry_out(prune)[0]
+    return plan, Layout(reader, None, _PHOTO_COLUMNS, attributes, largest_chunk=_PHOTOS_A_CHUNK)
 
 
 def count_photos(photos: Store) -> tuple[int, int]:
-    """How many photos there are, and how many of them have no face."""
+    """Log and return how many photos there are, and how many of them have no face."""
     columns = photos.columns("status", "faces")
     empty = int(((columns["status"] == OK) & (columns["faces"] == 0)).sum())
     log.info(
@@ -114,55 +122,65 @@ def count_photos(photos: Store) -> tuple[int, int]:
     return photos.count, empty
 
 
-def cut_out(
-    listing: Listing,
-    photos: Store,
-    output: Output,
-    spec: IngestSpec,
-    cluster: Cluster,
-    is_bank: bool,
-) -> Intake:
-    """The crops to come: of every face, or only of the large ones, to learn from or to score."""
-    plan = FilePlan(
-        listing, output, spec, cluster, partial(_crop_rows, photos, spec.learning_scale)
-    )
-    reader = Crops(keeps_alpha=True)
+def plan_crops(
+    searched: FilePlan, photos: Store, output: Output, spec: IngestSpec, is_bank: bool
+) -> tuple[FilePlan, Layout]:
+    """Plan the crops of every face, or only of the large ones, to learn from or to score."""
+    listing = searched.listing._replace(skipped=0, notes=[])  # these have been reported
+    make_rows = partial(_make_crop_rows, photos)
+    changes: dict[str, Any] = {"listing": listing, "output": output, "spec": spec}
+    plan = replace(searched, **changes, make_rows=make_rows, is_known=not searched.stored.empty)
+    reader, usable = Crops(keeps_alpha=True), plan.rows[plan.rows["fault"] == ""]
     if spec.learning_scale:
         from daskfacesr.models.adapt import FEWEST_PEOPLE
 
-        reader = Crops(widest_face=_WIDEST_FACE_TO_LEARN_FROM)
-        useful = len({row.entry.name for row in plan.rows if not row.fault})
-        if not plan.held and useful < (fewest := FEWEST_PEOPLE if is_bank else 1):
+        reader, useful = Crops(widest_face=_WIDEST_FACE_TO_LEARN_FROM), usable["photo"].nunique()
+        if plan.stored.empty and useful < (fewest := FEWEST_PEOPLE if is_bank else 1):
             raise Refused(
-                f"{listing.source.location} has too few large faces to "
+                f"{listing.root} has too few large faces to "
                 f"{'learn from' if is_bank else 'score'}: it takes {counted(fewest, 'photo')} with "
                 f"a face {WIDTH_OF_LARGE_FACE} pixels wide or more, and it has {useful}. Add such "
                 "photos, or just restore with the ready model, which needs none."
             )
-    schema = Schema(None, FILE_COLUMNS | CROP_COLUMNS)
-    sides = [max(row.cut[2:4]) for row in plan.rows if not row.fault]
+    sides = [max(box[2:4]) for box in usable["cut"]]
     row_bytes = int(3 * np.mean(np.square(np.clip(sides or [0], 0, 1e4) * HEAD)))
-    return Intake(plan, reader, schema, largest_chunk=_CROPS_A_CHUNK, row_bytes=row_bytes)
+    return plan, Layout(
+        reader, None, CROP_COLUMNS, largest_chunk=_CROPS_A_CHUNK, row_bytes=row_bytes
+    )
 
 
-def _with_boxes(table: dict[str, list[Array]], at: Location, entries: Entries) -> FileRows:
-    pairs = zip(entries, matched(table, at, entries), strict=True)
-    return FileRows.of([face_rows(entry, [boxes], numbered=False)[0] for entry, boxes in pairs])
+def _make_box_rows(table: FaceTable, plan: FilePlan) -> pd.DataFrame:
+    """Give each photo its boxes. One that the table no longer names keeps its own until `prune`."""
+    before = {}
+    if plan.output.table and not plan.prune:
+        good = plan.stored[plan.stored["is_ok"]]
+        before = dict(zip(good["name"], plan.output.table.column("boxes")[good.index], strict=True))
+    found = zip(plan.files["name"].items(), plan.match(table), strict=True)
+    rows = [
+        (at, "", boxes or json.loads(before.get(name, "[]")), "") for (at, name), boxes in found
+    ]
+    return make_face_rows(plan.files, rows)
 
 
-def _crop_rows(photos: Store, learning_scale: int | None, entries: Entries) -> FileRows:
-    columns = photos.columns("name", "status", "boxes")
-    found = zip(columns["status"].tolist(), columns["boxes"].tolist(), strict=True)
-    by_name = dict(zip(columns["name"].tolist(), found, strict=True))
-    rows = []
-    for entry in (entry for entry in entries if entry.name in by_name):
-        status, boxes = by_name[entry.name]
-        if status != OK:
-            rows.append(FileRow(entry.name, entry, entry.stamp, fault=status))
+def _make_crop_rows(photos: Store, plan: FilePlan) -> pd.DataFrame:
+    """Give each face in `photos` a row, and each photo that failed one."""
+    columns, scale = photos.columns("status", "boxes"), plan.spec.learning_scale
+    row_of = diff(plan.files, read_index(photos)).stored_row
+    failed = row_of[row_of.isin(np.flatnonzero(columns["status"] != OK))]
+    # A photo can have faces here and yet have failed there, if that store was deleted.
+    names = plan.files["name"]
+    plan.set_aside(names.index.to_series().isin(failed.index))
+    lost = failed.drop(plan.files.index, errors="ignore")
+    report_problems(problems := dict(zip(names[lost.index], columns["status"][lost], strict=True)))
+    plan.problems.update(problems)
+    faces: list[tuple[int, str, Any, str]] = []
+    for at, row in row_of[row_of >= 0].drop(lost.index).items():
+        if (status := columns["status"][row]) != OK:
+            faces.append((at, "", None, status))
             continue
-        for row in face_rows(entry, json.loads(boxes), numbered=True):
-            if np.isnan(row.cut[:4]).any():
-                rows.append(row._replace(fault="its box has an empty cell"))
-            elif not learning_scale or is_large(row.cut, learning_scale):
-                rows.append(row)
-    return FileRows.of(rows)
+        for number, box in enumerate(json.loads(columns["boxes"][row]), 1):
+            if np.isnan(box[:4]).any():
+                faces.append((at, f"#{number}", box, "its box has an empty cell"))
+            elif not scale or is_large(box, scale):
+                faces.append((at, f"#{number}", box, ""))
+    return make_face_rows(plan.files, faces)

@@ -5,11 +5,13 @@ column says which thing it is, and its `version` column changes whenever the thi
 columns are carried along.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from daskfacesr.imaging.batches import evenly
 from daskfacesr.imaging.types import Array
 
 
@@ -57,6 +59,19 @@ def diff(wanted: pd.DataFrame, stored: pd.DataFrame) -> Diff:
         stored[is_vanished],
         pd.Series(position, wanted.index),
     )
+
+
+def is_same_input(stored_row: pd.Series, count: int, compare: Callable[[pd.Series], Any]) -> bool:
+    """Say whether an input in a new place is the old one: over half of `count` rows are the same.
+
+    `count` is the length of the shorter side, since an input may grow or shrink as it moves.
+    `compare` gets a sample of a Diff's `stored_row`, and says which rows have the stored content.
+    """
+    if (shared := stored_row[stored_row >= 0]).empty:
+        return not count
+    # Rows that lie close together are cheap to read.
+    sample = shared.iloc[evenly(min(len(shared), 4096), 32)]
+    return bool(np.mean(compare(sample)) * len(shared) > count / 2)
 
 
 def _match(wanted: pd.Series, stored: pd.Series) -> Array:

@@ -1,142 +1,430 @@
-"""Image files to a face store: the shape that it needs, and the reader that fills it."""
+"""Keep a face store in step with a source's files, which come, change and go between runs.
 
+A file keeps its row for good. A good row is replaced only by a good one, and is removed only by
+`prune`. The exception is a store that is a mere copy of its files as they are now, as a bank's is.
+"""
+
+import zlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from daskfacesr.cluster import Cluster, Stopwatch, driver_memory
 from daskfacesr.console import counted, log
-from daskfacesr.errors import Refused
+from daskfacesr.errors import BadImage, Refused
 from daskfacesr.evaluate.subjects import announce_people, subjects_of
 from daskfacesr.imaging.align import POINT_NAMES, template
+from daskfacesr.imaging.batches import evenly
 from daskfacesr.imaging.types import Array, Size
-from daskfacesr.io.listing import Entries
+from daskfacesr.io.decode import has_image_suffix
+from daskfacesr.io.files import BROKEN_LINK, File, version_of
+from daskfacesr.io.listing import Listing, Paths, list_files
 from daskfacesr.io.location import Location
-from daskfacesr.io.source import Shape
-from daskfacesr.io.tables import match_rows
+from daskfacesr.io.source import OK, Shape
+from daskfacesr.io.tables import FaceTable
+from daskfacesr.limits import DRIVER_BYTES_A_FILE, LARGEST_FACE_SIDE
 from daskfacesr.pipeline.checks import require_face_size
-from daskfacesr.pipeline.file_rows import FileRows, face_rows
-from daskfacesr.pipeline.files import EVERY_FILE, FilePlan
-from daskfacesr.pipeline.output import choose_chunk_size, shape_holding
-from daskfacesr.pipeline.read_files import Reader
-from daskfacesr.pipeline.readers import FILE_COLUMNS, PHOTO_COLUMN, OneSize, OwnSize
+from daskfacesr.pipeline.diff import diff, is_same_input, make_index
+from daskfacesr.pipeline.fill import Chunk, fill
+from daskfacesr.pipeline.keep_good import PROBLEM, KeepGoodRows, report_problems
+from daskfacesr.pipeline.output import Output, Overwrite, choose_chunk_size, shape_holding
+from daskfacesr.pipeline.readers import OneSize, OwnSize, ReadFiles, Survey, checksum_row, survey
+from daskfacesr.pipeline.rebuild import add_prefix
+from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.store.schema import Schema
+from daskfacesr.store import groups
+from daskfacesr.store.schema import PENDING, TEXT, Schema
 from daskfacesr.store.store import Store
 
-LARGEST_CHUNK, LARGEST_CHUNK_OF_PHOTOS = 4096, 512
-_PIXEL_BYTES_A_FILE_BYTE = 8
-_SURVEYED = 256
+_NOT_IMAGES = "not-images"
+"""A file in the store that remembers what had to be opened to learn that it is no image."""
+_STRAY_SHARE = 0.05
+_FILES_THAT_ALWAYS_FIT = 100_000  # asking for the size of the memory imports Dask
 
 
 @dataclass(frozen=True)
-class Intake:
-    """Ingesting, planned in full and not yet begun."""
+class Layout:
+    """How the files become rows, and what store those rows need."""
 
-    plan: FilePlan
-    reader: Reader
-    schema: Schema
-    sizes: Counter[Size] = field(default_factory=Counter)
-    """Of the faces to come, if they were surveyed."""
-    largest_chunk: int = LARGEST_CHUNK
+    reader: OwnSize
+    shape: Shape | None = None
+    columns: dict[str, str] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
+    sizes: Counter[Size] = field(default_factory=Counter)
+    """The sizes of the faces to come, if they were surveyed."""
+    largest_chunk: int = 4096
     row_bytes: int | None = None
-    """About what a face of its own size takes, where its file's size does not tell."""
-    again: "Callable[[FilePlan], Intake] | None" = None
-    """For the files that failed, where the shape was only a guess that they may not fit."""
+    """About how large a face of its own size is, where its file's size does not tell."""
+    is_guess: bool = False
+    """Whether `shape` comes from a sample, so that other files may not fit it."""
 
-    def _filled(self, prune: bool) -> Summary:
-        plan, shape = self.plan, self.schema.shape
-        file_bytes = sum(plan.rows.entries.sizes) // max(1, len(plan.rows))
-        guess = self.row_bytes or _PIXEL_BYTES_A_FILE_BYTE * file_bytes
-        row_bytes = prod(shape) if shape else guess
-        chunk_size: Callable[[int], int] = partial(
-            choose_chunk_size, row_bytes=row_bytes, largest=self.largest_chunk, cluster=plan.cluster
-        )
-        summary = plan.carry_out(self.reader, self.schema, chunk_size, prune, **self.attributes)
-        if summary.failed and self.again:
-            rest = self.again(plan.renewed())._filled(prune)
-            return replace(rest, faces_computed=summary.faces_computed)
-        return summary
 
-    def carry_out(self, prune: bool) -> tuple[Store, Summary]:
-        plan, summary = self.plan, self._filled(prune)
-        table = Store.open(plan.output.location, plan.output.kind)
-        if plan.skipped:
-            skipped = counted(plan.skipped, "file or folder", "files or folders")
-            log.info("Skipped %s: system litter or not images.", skipped)
-        if summary.faces_computed and (stacks := np.flatnonzero(table.column("frames") > 1)).size:
+@dataclass
+class FilePlan:
+    """What a run has to do about some files. Nothing is written until `run`."""
+
+    listing: Listing
+    output: Output
+    spec: IngestSpec
+    cluster: Cluster
+    prune: bool = False
+    is_copy: bool = False
+    make_rows: "Callable[[FilePlan], pd.DataFrame] | None" = None
+    """Returns the wanted index, from `make_face_rows`. By default each file is one row."""
+    problems: set[str] = field(default_factory=set)
+    """The files that have been reported as no longer readable."""
+    is_known: bool = False
+    """Whether the store of photos has shown already that this is the archive that it was."""
+
+    def __post_init__(self) -> None:
+        self.output.require(self.spec)
+        self.is_copy |= self.output.overwrite is not Overwrite.NO
+        self.prune |= self.is_copy
+        self.stored, self._prefix = read_index(self.output.table), ""
+        store, root = self.output.table, self.listing.root
+        has_moved = store and store.attributes["source"] != root.url and not self._align_roots()
+        files = self.listing.files
+        self.files = files.assign(photo=files["name"], cut=None)
+        # A link into a missing mount has vanished: its fault must not replace its result.
+        self.set_aside(self.files["fault"] == BROKEN_LINK)
+        self.rows = self.make_rows(self) if self.make_rows else self.files
+        self._not_images: list[int] = []
+        if has_moved and not (self.is_known or self._is_same_archive()):
+            self.start_afresh(f"was made from other files than those in {root}")
+
+    def set_aside(self, is_absent: pd.Series) -> None:
+        """Treat the files in this mask as vanished, if they have a good row."""
+        if is_absent.any() and not self.is_copy:
+            self.files = self.files[~(is_absent & self._has_good_row(self.files))]
+
+    def match(self, table: FaceTable) -> list[list[Any]]:
+        """Return each file's faces in a table. An ambiguous name must not get its faces pruned."""
+        return table.match(self.files["name"].tolist(), strict=self.prune and not self.is_copy)
+
+    def start_afresh(self, conflict: str) -> None:
+        """Refuse the store that is there, or with --overwrite plan to replace it."""
+        self.output.conflict(conflict)
+        self.__post_init__()
+
+    def find_unread(self) -> pd.DataFrame:
+        """Return the rows that are new or changed, or failed: the cause may have been put right."""
+        changes = diff(self.rows, self.stored)
+        rows = self.rows.assign(row=changes.stored_row)
+        is_kept = rows.index.isin(changes.kept.index)
+        is_retry = rows["row"].isin(self.stored.index[self.stored["needs_retry"]])
+        return rows.assign(is_stale=~is_kept & ~is_retry)[~is_kept | is_retry]
+
+    def inspect(
+        self, *, sizes: bool = False, color: bool = False, sample: int | None = None
+    ) -> Survey:
+        """Survey the unread files or a sample of them, and drop those that are not images."""
+        root, has_results = self.listing.root, self._has_good_row(self.files).any()
+        if not has_results and self.is_copy and self.output.table:
+            self.output.earlier = None
+            self.__post_init__()
+        elif not has_results and self.prune and self.stored["is_ok"].any():
+            raise Refused(
+                f"{root} has none of the files that {self.output.location} was made from, so "
+                "--prune would remove every row. Check the path and the mount, or add --overwrite "
+                "to start afresh."
+            )
+        unread = self.find_unread().drop_duplicates("photo")
+        unread = unread.assign(name=unread["photo"])
+        unnamed = unread[np.array([not has_image_suffix(n) for n in unread["name"]], bool)]
+        unnamed = unnamed if self.is_copy else unnamed[~self._has_good_row(unnamed)]
+        pairs = zip(unnamed["name"], unnamed["version"], strict=True)
+        marks = {name: version ^ zlib.crc32(name.encode()) for name, version in pairs}
+        known = {*self._read_not_images()}
+        dropped = {name for name, mark in marks.items() if mark in known}
+        is_wanted = unread["name"].isin(marks).to_numpy(copy=True)
+        is_wanted[evenly(len(unread), sample or len(unread)) if sizes or color else []] = True
+        wanted = unread[is_wanted & ~unread["name"].isin(dropped)]
+        found = survey(self.listing.reader, wanted, sizes, self.cluster)
+        if sample and sample < len(unread) and not found.sizes:
+            return self.inspect(sizes=sizes, color=color)
+        dropped |= found.not_images & marks.keys()
+        self.rows = self.rows[~self.rows["photo"].isin(dropped)] if dropped else self.rows
+        self._not_images = sorted({*self._not_images, *map(marks.__getitem__, dropped)})
+        if not self.stored["is_ok"].any() and not len(found.sizes if sizes or color else self.rows):
+            cause = f" ({found.first_problem})" if found.first_problem else ""
+            advice = self.listing.notes or ["Check the path."]
+            raise Refused("\n".join([f"{root} holds no readable image{cause}.", *advice]))
+        return found
+
+    def run(self, layout: Layout) -> tuple[Store, Summary]:
+        """Bring the store up to date, and tell the user what was left out."""
+        summary = self._fill(layout)
+        store = Store.open(self.output.location, self.output.kind)
+        if layout.is_guess and (summary.failed or self._find_problems(store)):
+            output = Output(self.output.location, self.output.kind, Overwrite.NO)
+            rest = replace(self, output=output)
+            store, more = rest.run(plan_near_sizes(rest, sample=None))
+            return store, replace(more, faces_computed=summary.faces_computed)
+        for note in self.listing.notes:
+            log.info("%s", note)
+        if skipped := self.listing.skipped + len(self._not_images):
+            things = counted(skipped, "file or folder", "files or folders")
+            log.info("Skipped %s: system files, captions or not images.", things)
+        if summary.faces_computed and (stacks := np.flatnonzero(store.column("frames") > 1)).size:
             log.warning(
                 "Only the first frame was read of %s with several, such as %s. Save the others as "
                 "files of their own.",
                 counted(len(stacks), "file"),
-                table.labels(slice(stacks[0], stacks[0] + 1))["name"][0],
+                store.labels(slice(stacks[0], stacks[0] + 1))["name"][0],
             )
-        return table, summary
+        problems = self._find_problems(store)
+        report_problems({name: problems[name] for name in problems.keys() - self.problems})
+        self.problems.update(problems)
+        return store, replace(summary, stale=len(self.problems))
+
+    def _fill(self, layout: Layout) -> Summary:
+        output, cluster, unread = self.output, self.cluster, self.find_unread()
+        places, order, count, vanished = self._assign_rows(unread["row"].to_numpy(copy=True))
+        guess = layout.row_bytes or 8 * int(self.rows["size"].sum()) // max(1, len(self.rows))
+        row_bytes = prod(layout.shape) if layout.shape else guess
+        chunk_size = choose_chunk_size(count, row_bytes, layout.largest_chunk, cluster)
+        attributes = layout.attributes | {
+            "source": self.listing.root.url,
+            "settings": self.spec.settings(),
+            "skipped": self.listing.skipped + len(self._not_images),
+        }
+        if output.table and self._prefix:
+            renamed = add_prefix(output.table, self._prefix, cluster, source=self.listing.root.url)
+            output.earlier = renamed.attributes
+        columns = {"stamp": "int64", "frames": "uint32", PROBLEM: TEXT} | layout.columns
+        schema = Schema(layout.shape, columns)
+        store = output.shaped(schema, count, chunk_size, order, attributes, cluster)
+        if self._not_images != self._read_not_images():
+            (store.book.folder / _NOT_IMAGES).write(np.array(self._not_images, "<i8").tobytes())
+
+        unread = unread.assign(position=places % store.chunk_size).iloc[places.argsort()]
+        parts = dict(iter(unread.groupby(np.sort(places) // store.chunk_size)))
+        parts |= {i: unread[:0] for i in store.chunks if i not in parts and not store.is_done(i)}
+        tasks = {
+            index: [Chunk(index, parts[index], is_stale=parts[index]["is_stale"].any())]
+            for index in sorted(map(int, parts))
+        }
+        step = ReadFiles(self.listing.reader, layout.reader, self.spec.subjects)
+        summary = fill(step if self.is_copy else KeepGoodRows(step), store, tasks, cluster)
+        return replace(summary, vanished=vanished, unreadable=len(self.listing.unreadable))
+
+    def _assign_rows(self, places: Array) -> tuple[Array, Array | None, int, int]:
+        """Give the new rows, whose place is -1, the free places and then those at the end.
+
+        Return all the places, the stored rows that stay if any must move, the number of rows, and
+        how many of them have vanished.
+        """
+        gone, before = diff(self.rows, self.stored).vanished, self._stored_count
+        unlisted = tuple(f"{name}/" for name, _ in self.listing.unreadable)
+        # A failed row holds no result, and a file that is still there has lost this face.
+        stays = gone["is_ok"] & (not self.prune) & ~gone["photo"].isin(self.files["photo"])
+        stays |= np.array([photo.startswith(unlisted) for photo in gone["photo"]], bool)
+        free = np.ones(before, bool)
+        free[self.stored.index.drop(gone.index[~stays])] = False
+        new = np.flatnonzero(places < 0)
+        places[new] = np.append(np.flatnonzero(free), before + np.arange(len(new)))[: len(new)]
+        count, vanished = before - int(free.sum()) + len(new), int(stays.sum())
+        if count >= before:
+            return places, None, count, vanished
+        free[places[new]] = False
+        return ((~free).cumsum() - 1)[places], np.flatnonzero(~free), count, vanished
+
+    def _align_roots(self) -> bool:
+        """If the source has only widened or narrowed, name all files from the wider folder."""
+        assert self.output.table
+        before, listing = Location(self.output.table.attributes["source"]), self.listing
+        inner, outer = sorted([before, listing.root], key=lambda place: -len(place.url))
+        if outer / (relative := inner.relative_to(outer)) != inner:
+            return False
+        prefix, files, stored = f"{relative}/", listing.files, self.stored
+        if inner is before:
+            stored = stored.assign(name=prefix + stored["name"], photo=prefix + stored["photo"])
+        else:
+            files = files.assign(name=prefix + files["name"])
+        if not (stored["is_ok"] & stored["photo"].isin(files["name"])).any():
+            return False
+        if not self.is_copy:  # a copy takes the names that a new store would have
+            unreadable = [
+                (prefix * (inner is not before) + n, why) for n, why in listing.unreadable
+            ]
+            self.listing = listing._replace(root=outer, files=files, unreadable=unreadable)
+            self.stored, self._prefix = stored, prefix * (inner is before)
+        return True
+
+    def _is_same_archive(self) -> bool:
+        """Compare some files' content with their rows. A source may move, but not be swapped."""
+        assert self.output.table
+        good, reader = self.stored[self.stored["is_ok"]], self.listing.reader
+        crcs = self.output.table.column("source_crc")
+
+        def is_same(file: Any, row: int) -> bool:
+            with suppress(BadImage):
+                crc, sidecars = zlib.crc32(reader.read(file)), (b"", reader.read_sidecar(file))
+                return any(checksum_row(crc, one, file.cut) == crcs[row] for one in sidecars)
+            return False
+
+        images = self.rows[np.array([*map(has_image_suffix, self.rows["photo"])], bool)]
+        return is_same_input(
+            diff(self.rows, good).stored_row,
+            min(len(good), len(images) or len(good)),
+            lambda rows: [*map(is_same, self.rows.loc[rows.index].itertuples(), rows)],
+        )
+
+    @property
+    def _stored_count(self) -> int:
+        return self.output.table.count if self.output.table else 0
+
+    def _has_good_row(self, files: pd.DataFrame) -> pd.Series:
+        return files["photo"].isin(self.stored["photo"][self.stored["is_ok"]])
+
+    def _find_problems(self, store: Store) -> dict[str, str]:
+        if self.is_copy or PROBLEM not in store.schema.columns:
+            return {}
+        if not (rows := np.flatnonzero((problems := store.column(PROBLEM)) != "")).size:
+            return {}
+        photos = read_index(store)["photo"][rows]
+        return {photos[row]: problems[row] for row in rows[photos.isin(self.files["photo"])]}
+
+    def _read_not_images(self) -> list[int]:
+        with suppress(FileNotFoundError, ValueError):
+            if store := self.output.table:
+                return np.frombuffer((store.book.folder / _NOT_IMAGES).read(), "<i8").tolist()
+        return []
 
 
-def plan_one_size(plan: FilePlan, size: Size | None = None) -> Intake:
-    """Resized or aligned to `size`, or else at the size that nearly all of them have."""
-    found, earlier = plan.look(sizes=size is None, color=True), plan.output.table
-    source = plan.listing.source
-    if earlier and not earlier.shape:
-        plan.output.conflict("holds faces of many sizes")
-        return plan_one_size(FilePlan(plan.listing, plan.output, plan.spec, plan.cluster), size)
-    before: Shape = earlier.shape or () if earlier else ()
-    face = Size(*before[:2]) if before else size or found.common_size(source)
-    require_face_size(face, f"The images in {source.location}")
+@contextmanager
+def list_input(given: Paths, output: Output, cluster: Cluster) -> Iterator[Listing]:
+    """List files on the cluster. What is unpacked for them lasts until this context ends."""
+
+    def map_tars(list_tar: Callable[..., Any], tars: list[File]) -> Iterator[tuple[int, Any]]:
+        return cluster.map("list-shards", partial(_watch, list_tar), dict(enumerate(tars)))
+
+    bookkeeping = output.location / groups.BOOKKEEPING
+    spool, cache = bookkeeping / groups.SPOOL, bookkeeping / groups.SHARDS
+    try:
+        listing = list_files(given, spool, cache, _require_room, map_tars)
+        for name, reason in listing.unreadable:
+            log.warning("Cannot read %s: %s.", name, reason)
+        yield listing
+    finally:
+        spool.remove()
+        if not (output.location / "zarr.json").exists():  # a refused run leaves no trace
+            cache.remove()
+
+
+def _require_room(files: int) -> None:
+    if files > _FILES_THAT_ALWAYS_FIT and files > (most := driver_memory() // DRIVER_BYTES_A_FILE):
+        raise Refused(
+            f"The input has more than {most:,} files, which is all that this machine's memory can "
+            "list. Run a job for each of its parts, named by a sub-folder or a pattern such as "
+            "'shards/00*.tar', each with its own output."
+        )
+
+
+def _watch(list_tar: Callable[..., Any], position: int, tar: File) -> Any:
+    def heartbeat() -> None:
+        with Stopwatch()("read"):
+            pass
+
+    return list_tar(tar, heartbeat)
+
+
+def read_index(store: Store | None) -> pd.DataFrame:
+    """Return the index of a face store's finished rows, each labelled by its row number."""
+    columns = Schema(None).blank(0)
+    if store:
+        columns = store.columns(
+            *{"name", "status", "stamp", "photo", PROBLEM} & {*store.schema.columns}
+        )
+    names, is_ok = columns["name"].astype(object), columns["status"] == OK
+    photos = columns["photo"].astype(object) if "photo" in columns else names
+    return make_index(
+        names,
+        columns.get("stamp", 0),
+        photo=pd.Series(np.where(photos == "", names, photos), dtype=object),
+        is_ok=is_ok,
+        needs_retry=~is_ok | (columns.get(PROBLEM, "") != ""),
+    )[columns["status"] != PENDING]
+
+
+def make_face_rows(files: pd.DataFrame, faces: list[tuple[int, str, Any, str]]) -> pd.DataFrame:
+    """Return an index with a row for each face: its file's label, name suffix, cut and fault."""
+    table = pd.DataFrame(faces, columns=["file", "suffix", "cut", "fault"], dtype=object)
+    rows = files.loc[table["file"]].reset_index(drop=True)
+    return rows.assign(
+        name=rows["name"] + table["suffix"],
+        version=np.array([*map(version_of, rows["version"].tolist(), table["cut"])], "int64"),
+        cut=table["cut"],
+        fault=rows["fault"].where(table["fault"] == "", table["fault"]),
+    )
+
+
+def make_landmark_rows(table: FaceTable, plan: FilePlan) -> pd.DataFrame:
+    """Give each file a row for each of its lines in a table of landmarks."""
+    found = pd.Series(plan.match(table), plan.files.index, object)
+    plan.set_aside(found.map(len) == 0)
+    faces = []
+    for label, cuts in found[plan.files.index].items():
+        for number, cut in enumerate(cuts or [None], 1):
+            fault = "no landmarks for this name" if cut is None or np.isnan(cut).any() else ""
+            faces.append((label, f"#{number}" if len(cuts) > 1 else "", cut, fault))
+    return make_face_rows(plan.files, faces)
+
+
+def plan_one_size(plan: FilePlan, size: Size | None = None) -> Layout:
+    """Resize or align the images to `size`, or else keep the size that nearly all of them have."""
+    if plan.output.table and not plan.output.table.shape:
+        plan.start_afresh("holds faces of many sizes")
+    found, root = plan.inspect(sizes=size is None, color=True), plan.listing.root
+    before: Shape = (plan.output.table and plan.output.table.shape) or ()
+    face = Size(*before[:2]) if before else size or _find_common_size(found, root)
+    require_face_size(face, f"The images in {root}")
     shape = (*face, 3) if found.has_color else before or tuple(face)
-    names = plan.rows.entries.names
-    announce_people(
-        source.location.name, len(names), len(set(subjects_of(names, plan.spec.subjects)))
-    )
-    places = template(face, plan.spec.landmarks).tolist()
-    return Intake(
-        plan,
-        OneSize(shape=shape, resizes=size is not None),
-        Schema(shape, FILE_COLUMNS | (PHOTO_COLUMN if places else {})),
-        Counter({face: len(names)}),
-        LARGEST_CHUNK_OF_PHOTOS if size else LARGEST_CHUNK,
-        {"template": dict(zip(POINT_NAMES, places, strict=False)) or None},
+    people = subjects_of(plan.rows["photo"].tolist(), plan.spec.subjects)
+    announce_people(root.name, len(people), len(set(people)))
+    points = dict(zip(POINT_NAMES, template(face, plan.spec.landmarks).tolist(), strict=False))
+    reader, sizes = OneSize(shape=shape, resizes=size is not None), Counter({face: len(people)})
+    columns = {"photo": TEXT} if points else {}
+    return Layout(
+        reader, shape, columns, {"template": points or None}, sizes, 512 if size else 4096
     )
 
 
-def plan_near_sizes(plan: FilePlan, surveyed: int = _SURVEYED) -> Intake:
-    """Each at its own size: one array if they are equal, as a sample of them suggests."""
-    found, earlier = plan.look(sizes=True, color=True, most=surveyed), plan.output.table
+def plan_near_sizes(plan: FilePlan, sample: int | None = 256) -> Layout:
+    """Keep each image's size, in one array if a sample suggests that they are all equal."""
+    found, earlier = plan.inspect(sizes=True, color=True, sample=sample), plan.output.table
     shapes: list[Shape | None] = [(*size, 3) if found.has_color else size for size in found.sizes]
     shape = shape_holding(shapes + ([earlier.shape] if earlier else []))
-    reader = OneSize(shape=tuple(shape), resizes=False) if shape else OwnSize(most_pixels=1 << 20)
-    sizes = Counter() if plan.held else found.sizes
-    again = partial(plan_near_sizes, surveyed=EVERY_FILE) if shape and found.is_sample else None
-    return Intake(plan, reader, Schema(shape and tuple(shape), FILE_COLUMNS), sizes, again=again)
+    sizes = Counter() if len(plan.stored) else found.sizes
+    if not shape:
+        return Layout(OwnSize(most_pixels=1 << 20), sizes=sizes)
+    reader, is_guess = OneSize(shape=(*shape,), resizes=False), len(plan.rows) > (sample or np.inf)
+    return Layout(reader, (*shape,), sizes=sizes, is_guess=is_guess)
 
 
-def plan_own_sizes(plan: FilePlan, reader: OwnSize) -> Intake:
-    """Each at its own size, whatever that is, which needs no survey."""
-    plan.look()
-    return Intake(plan, reader, Schema(None, FILE_COLUMNS))
+def plan_own_sizes(plan: FilePlan, reader: OwnSize) -> Layout:
+    """Keep each image's size, whatever it is, which needs no survey."""
+    plan.inspect()
+    return Layout(reader)
 
 
-def matched(table: dict[str, list[Array]], at: Location, entries: Entries) -> list[list[Any]]:
-    """Each file's rows of a landmark or box table, as plain numbers."""
-    found = match_rows(table, entries.names)
-    if entries and not any(map(len, found)):
+def _find_common_size(found: Survey, root: Location) -> Size:
+    sizes = Counter({size: n for size, n in found.sizes.items() if max(size) <= LARGEST_FACE_SIDE})
+    sizes = sizes if 2 * sizes.total() >= found.sizes.total() else found.sizes
+    (size, count), *others = sizes.most_common(2)
+    if count < (1 - _STRAY_SHARE) * sizes.total():
+        other = others[0][0]
         raise Refused(
-            f"No name in {at}, such as {next(iter(table))}, is one of the images, such as "
-            f"{entries[0].name}. Use names relative to their folder."
+            f"{root} has images of {len(sizes)} sizes: {found.examples[size]} is {size} and "
+            f"{found.examples[other]} is {other}.\n"
+            "Large faces can be brought to one size with jobs.ingest --size WxH. Small ones "
+            "need no ingesting: jobs.hallucinate takes them as they are."
         )
-    return [[cut.tolist() for cut in cuts] for cuts in found]
-
-
-def landmark_rows(table: dict[str, list[Array]], at: Location, entries: Entries) -> FileRows:
-    rows = []
-    for entry, cuts in zip(entries, matched(table, at, entries), strict=True):
-        for row in face_rows(entry, cuts or [None], numbered=len(cuts) > 1):
-            is_whole = row.cut is not None and not np.isnan(row.cut).any()
-            rows.append(row if is_whole else row._replace(fault="no landmarks for this name"))
-    return FileRows.of(rows)
+    return size

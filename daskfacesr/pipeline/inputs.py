@@ -1,4 +1,7 @@
-"""INPUT and BANK: an array or a store as it is, or files that are ingested beside the output."""
+"""Open a job's input or bank: an array or a store as it is, or files by way of a side store.
+
+A side store is a face store that a job keeps beside its output, such as `out.input.zarr`.
+"""
 
 import os
 from collections import Counter
@@ -8,45 +11,47 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
 
 import numpy as np
+import pandas as pd
 
 from daskfacesr.caching import cached_property
-from daskfacesr.cluster.arrays import computed
-from daskfacesr.cluster.connection import Cluster
+from daskfacesr.cluster import Cluster, compute_array
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import relabel, require_match
 from daskfacesr.imaging.types import Size
-from daskfacesr.io.listing import root_of
+from daskfacesr.io.files import FileReader
+from daskfacesr.io.listing import Listing, Paths, root_of
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import ArraySource, Shape, Source
 from daskfacesr.models.recipe import Recipe
-from daskfacesr.pipeline.detect import Finder, count_photos, cut_out, find_faces
-from daskfacesr.pipeline.files import FilePlan, Given, listed
-from daskfacesr.pipeline.ingest import Intake, plan_one_size
+from daskfacesr.pipeline.detect import Finder, count_photos, plan_crops, plan_photos
+from daskfacesr.pipeline.diff import diff
+from daskfacesr.pipeline.ingest import FilePlan, Layout, list_input, plan_one_size, read_index
 from daskfacesr.pipeline.output import Output, Overwrite, claim
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
+from daskfacesr.store import groups
 from daskfacesr.store.bank import Bank
 from daskfacesr.store.opening import find_store, open_faces
+from daskfacesr.store.store import Store
 
-InputData = Given | ArraySource
-"""What a caller gave as faces, once it is known to be there."""
+InputData = Paths | ArraySource
 
 
 def parse_input(given: Any) -> InputData:
-    """From a path, a URL, a pattern, a list of paths, or an array."""
+    """Check a path, a URL, a pattern, a list of paths or an array that a caller gave as faces."""
     if str(getattr(given, "store_path", "")).startswith("file://"):
         given = str(given.store_path)  # an open zarr array, which workers can read themselves
     if isinstance(given, str | os.PathLike):
         root_of(location := Location.parse(given))
         return location
     if hasattr(given, "shape") or hasattr(given, "data_vars"):
-        return ArraySource(given, computed)
+        return ArraySource(given, compute_array)
     items = list(given) if hasattr(given, "__iter__") else [given]
     if all(isinstance(item, str | os.PathLike) for item in items):
         root_of(locations := [Location.parse(item) for item in items])
         return locations
     if len({getattr(item, "shape", None) for item in items}) == 1 and hasattr(items[0], "shape"):
-        return ArraySource(np.stack(items), computed)
+        return ArraySource(np.stack(items), compute_array)
     raise Refused(
         f"Cannot take faces from this {type(given).__name__}. Give a path, a list of paths, or a "
         "uint8 array (N, H, W) or (N, H, W, 3)."
@@ -65,46 +70,46 @@ def require_apart(output: Location, *inputs: InputData | None) -> None:
             )
 
 
-def is_files(given: InputData | None) -> TypeGuard[Given]:
+def is_files(given: InputData | None) -> TypeGuard[Paths]:
     return isinstance(given, list) or (isinstance(given, Location) and not find_store(given))
+
+
+def find_unread(listing: Listing, side_store: Location) -> pd.DataFrame:
+    """Return the files that a run would have to read, without writing or locking anything."""
+    attributes = groups.read_attributes(side_store) or {}
+    store = Store(side_store, attributes) if attributes.get("created") else None
+    changes = diff(listing.files, read_index(store))
+    # With a table of boxes, a row's version covers its boxes too, so is never its file's.
+    has_boxes = store and attributes["settings"].get("finder") == "boxes"
+    return changes.new if has_boxes else pd.concat([changes.new, changes.changed])
 
 
 @dataclass
 class Input:
-    """What a survey shows is known at once. Ingesting waits until `faces` is needed."""
+    """Faces whose number and shape are known at once. Files are ingested when `faces` is used."""
 
-    origin: Source | Intake
-    prune: bool = False
-    summary: Summary | None = None
-    """Of ingesting, once that is done."""
+    name: str
+    count: int
+    shape: Shape | None
+    load: Callable[[], tuple[Source, Summary | None]]
+    surveyed: Counter[Size] | None = None
     photos: tuple[int, int] = (0, 0)
-    """How many were searched for faces, and how many had none."""
+    """How many photos were searched for faces, and how many had none."""
+    summary: Summary | None = None
+    """How the ingest went, once it is done."""
 
     def __str__(self) -> str:
-        origin = self.origin
-        return str(origin.plan.listing.source.location if isinstance(origin, Intake) else origin)
-
-    @property
-    def count(self) -> int:
-        return len(self.origin.plan.rows) if isinstance(self.origin, Intake) else self.origin.count
-
-    @property
-    def shape(self) -> Shape | None:
-        return self.origin.schema.shape if isinstance(self.origin, Intake) else self.origin.shape
+        return self.name
 
     @property
     def sizes(self) -> Counter[Size]:
-        """Empty if they are not known yet."""
-        if self.shape:
-            return Counter({Size(*self.shape[:2]): self.count})
-        return self.origin.sizes if isinstance(self.origin, Intake) else Counter()
+        """Return how many faces have each size, or nothing if that is not known yet."""
+        return Counter({Size(*self.shape[:2]): self.count} if self.shape else self.surveyed)
 
     @cached_property
     def faces(self) -> Source:
-        if isinstance(self.origin, Source):
-            return self.origin
-        table, self.summary = self.origin.carry_out(self.prune)
-        return table
+        source, self.summary = self.load()
+        return source
 
     @property
     def failed_files(self) -> int:
@@ -121,50 +126,63 @@ class Input:
 
 @dataclass(frozen=True)
 class Opener:
-    """Opens the inputs of one run. Side stores are named after `output`."""
+    """Opens the inputs of one run. Their side stores are named after `output`."""
 
     output: Location
     cluster: Cluster
     overwrite: Overwrite
     subjects: str | None = None
+    before_reading: Callable[[FileReader, pd.DataFrame], None] | None = None
+    """Gets the input's new and changed files before any is ingested, and may refuse the job."""
 
     @contextmanager
     def __call__(
         self,
         given: InputData,
         role: str,
-        intake: Callable[[FilePlan], Intake] = plan_one_size,
+        plan_layout: Callable[[FilePlan], Layout] = plan_one_size,
         *,
         prune: bool = False,
         finder: Finder | None = None,
         learning_scale: int | None = None,
     ) -> Iterator[Input]:
-        # A bank is what its files are now: a row that is gone must not go on teaching.
-        prune = prune or role == "bank"
+        """Open `given`. With a `learning_scale`, `finder` takes only faces large enough for it."""
         store = find_store(given) if isinstance(given, Location) else None
         if isinstance(given, ArraySource) or store:
             if finder:
                 raise Refused("--detect looks at image files. Give a folder or archive of photos.")
-            yield Input(open_faces(store) if store else given)  # type: ignore[arg-type]
+            source: Source = open_faces(store) if store else given  # type: ignore[assignment]
+            yield Input(str(source), source.count, source.shape, lambda: (source, None))
             return
-        spec = IngestSpec(subjects=self.subjects)
+        # Deleted files are kept only for the sake of a result. A bank must not learn from them,
+        # and they must not come back once their result has been deleted too.
+        is_copy = role != "input" or not (groups.read_attributes(self.output) or {}).get("created")
+        spec, counts = IngestSpec(subjects=self.subjects), (0, 0)
         with ExitStack() as exits:
             faces = exits.enter_context(self._side_store(role, "faces"))
-            listing = exits.enter_context(listed(given, faces, self.cluster))
-            if not finder:
-                yield Input(intake(FilePlan(listing, faces, spec, self.cluster)), prune)
-                return
-            spec = replace(spec, finder=finder.identity, learning_scale=learning_scale)
-            faces.require(spec)
-            output = exits.enter_context(self._side_store("photos", "photos"))
-            photos = find_faces(given, listing, output, finder, self.cluster, prune)
-            counts = count_photos(photos)
-            crops = cut_out(listing, photos, faces, spec, self.cluster, is_bank=role == "bank")
-            yield Input(crops, prune, photos=counts)
+            listing = exits.enter_context(list_input(given, faces, self.cluster))
+            if finder:
+                spec = replace(spec, finder=finder.identity, learning_scale=learning_scale)
+                faces.require(spec)
+                output = exits.enter_context(self._side_store("photos", "photos"))
+                plan, layout = plan_photos(
+                    given, listing, output, finder, self.cluster, prune, is_copy
+                )
+            else:
+                plan = FilePlan(listing, faces, spec, self.cluster, prune, is_copy)
+                layout = plan_layout(plan)
+            if self.before_reading and role == "input":
+                self.before_reading(listing.reader, plan.find_unread())
+            if finder:
+                photos = plan.run(layout)[0]
+                counts = count_photos(photos)
+                plan, layout = plan_crops(plan, photos, faces, spec, is_bank=role == "bank")
+            name, count = str(listing.root), len(plan.rows)
+            yield Input(name, count, layout.shape, lambda: plan.run(layout), layout.sizes, counts)
 
     @contextmanager
     def _side_store(self, role: str, kind: str) -> Iterator[Output]:
-        """A refusal removes what it newly put there."""
+        """Claim a side store, and remove it again if it is new and the job is refused."""
         location = self.output.beside(role)
         is_new, is_ours = not location.exists(), False
         try:

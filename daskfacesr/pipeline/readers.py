@@ -1,43 +1,60 @@
-"""The ways in which a file becomes a face: at one size, at its own, or cut out of a photo."""
+"""The workers' side of ingest: look at files' headers, and turn files into rows."""
 
-import io
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
+from isal.isal_zlib import crc32
 from PIL import Image
 
+from daskfacesr.cluster import Cluster, Stopwatch
 from daskfacesr.errors import BadImage
+from daskfacesr.evaluate.subjects import subjects_of
 from daskfacesr.imaging.align import align
-from daskfacesr.imaging.boxes import window
+from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.boxes import LANDMARK_COLUMNS, window
 from daskfacesr.imaging.resample import cover
-from daskfacesr.imaging.types import Faces, Size
-from daskfacesr.io.image_files import decode, read_header
+from daskfacesr.imaging.types import Faces, Size, strings
+from daskfacesr.io.decode import TooManyPixels, decode, has_image_suffix, open_image, read_header
+from daskfacesr.io.encode import matching_encoding
+from daskfacesr.io.files import File, FileReader, iter_files
+from daskfacesr.io.source import OK, Columns
+from daskfacesr.store.chunk_writer import Batch
 from daskfacesr.store.schema import TEXT
+from daskfacesr.store.store import NO_IMAGE
 
-FILE_COLUMNS = {"stamp": "int64", "frames": "uint32"}
-PHOTO_COLUMN = {"photo": TEXT}
 BOX_COLUMNS = dict.fromkeys(("x", "y", "width", "height", "confidence"), "float64")
-CROP_COLUMNS = PHOTO_COLUMN | BOX_COLUMNS | {"crop_x": "int32", "crop_y": "int32"}
-"""Where in its photo a face is: the box, and the corner of the crop round it."""
+CROP_COLUMNS = (
+    {"photo": TEXT, **BOX_COLUMNS, "crop_x": "int32", "crop_y": "int32"}
+    | dict.fromkeys(("photo_height", "photo_width"), "uint32")
+    | dict.fromkeys(("crop_scale", *LANDMARK_COLUMNS), "float32")
+)
+"""These say where in its photo a face is, and where the crop round it begins."""
+_BATCH_BYTES = 8 << 20
 
-Made = tuple[Faces, dict[str, Any]]
+Values = dict[str, Any]
+"""One row's value for each of some columns."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class OwnSize:
+    """Keeps each image at its own size. Its subclasses are the other ways to make a row."""
+
     label: ClassVar[str] = "ingest"
-    slowness: ClassVar[float] = 1
 
     keeps_alpha: bool = False
     most_pixels: int | None = None
 
-    def decode(self, content: bytes) -> Made:
-        pixels = decode(content, keep_alpha=self.keeps_alpha)
-        is_jpeg = content.startswith(b"\xff\xd8")
-        return pixels, {"frames": 1 if is_jpeg else read_header(io.BytesIO(content)).frames}
+    def make(self, photo: Faces, cut: Any) -> tuple[Faces, Values]:
+        """Return a row's image and its further columns, or raise BadImage.
 
-    def make(self, photo: Faces, cut: Any) -> Made:
+        `cut` holds the landmarks or the box of the row's face, or None if the row is the file.
+        """
         if self.most_pixels and (size := Size(*photo.shape[:2])).pixels > self.most_pixels:
             raise BadImage(
                 f"it is {size}, over the limit of {self.most_pixels / 1e6:.3g} megapixels at this "
@@ -48,10 +65,12 @@ class OwnSize:
 
 @dataclass(frozen=True, kw_only=True)
 class OneSize(OwnSize):
+    """Aligns or resizes each image to `shape`, or else fails those that have another size."""
+
     shape: tuple[int, ...]
     resizes: bool
 
-    def make(self, photo: Faces, cut: Any) -> Made:
+    def make(self, photo: Faces, cut: Any) -> tuple[Faces, Values]:
         size, found = Size(*self.shape[:2]), Size(*photo.shape[:2])
         if cut is not None:
             photo = align(photo, np.array(cut), size)
@@ -66,14 +85,175 @@ class OneSize(OwnSize):
 
 @dataclass(frozen=True, kw_only=True)
 class Crops(OwnSize):
+    """Cuts each face out of its photo, with a margin."""
+
     widest_face: int | None = None
     """Wider faces are reduced to this, so that they stand for the small ones to come."""
 
-    def make(self, photo: Faces, cut: Any) -> Made:
-        place = window(cut, Size(*photo.shape[:2]))
-        crop = photo[place.slices].copy()
-        if self.widest_face and cut[2] > self.widest_face:
-            size = [max(1, round(side * self.widest_face / cut[2])) for side in crop.shape[1::-1]]
-            crop = np.asarray(Image.fromarray(crop).resize(size, Image.Resampling.LANCZOS))
-        box = dict(zip(BOX_COLUMNS, cut, strict=True))
-        return crop, box | {"crop_x": place.left, "crop_y": place.top}
+    def make(self, photo: Faces, cut: Any) -> tuple[Faces, Values]:
+        place = window(cut, size := Size(*photo.shape[:2]))
+        crop, scale = photo[place.slices].copy(), min(1, (self.widest_face or cut[2]) / cut[2])
+        if scale < 1:
+            sides = [max(1, round(side * scale)) for side in crop.shape[1::-1]]
+            crop = np.asarray(Image.fromarray(crop).resize(sides, Image.Resampling.LANCZOS))
+        # A table of boxes gives no landmarks, and nor did the detector of format 2.
+        values = dict(zip([*BOX_COLUMNS, *LANDMARK_COLUMNS], cut, strict=False))
+        values |= {"crop_x": place.left, "crop_y": place.top, "crop_scale": scale}
+        return crop, values | {"photo_height": size.height, "photo_width": size.width}
+
+
+def checksum_row(file_crc: int, sidecar: bytes, cut: Any) -> int:
+    """Return the checksum of all that a row is made from."""
+    return crc32(repr(cut).encode(), crc32(sidecar, file_crc))
+
+
+@dataclass(frozen=True)
+class ReadFiles:
+    """The step that fills a face store. Its item is some rows of an index, in the chunk's order.
+
+    Beside a file's columns, each has its `position` in the chunk, its `photo` and its `cut`.
+    """
+
+    files: FileReader
+    reader: OwnSize
+    subjects: str | None
+
+    @property
+    def label(self) -> str:
+        return self.reader.label
+
+    def compute(self, item: pd.DataFrame, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
+        self.files.require_visible()
+        by_file = groupby(item.itertuples(), lambda row: (row.photo, row.fault))
+        groups = [list(rows) for _, rows in by_file]
+        contents = self.files.read_many(rows[0] for rows in groups)
+        made, touched, size = [], [], 0
+        for rows in groups:
+            with watch("decode"):
+                for row, image, values in self._read_file(rows, next(contents), old):
+                    if image is not None:
+                        made.append((row, image, values))
+                        size += image.size
+                    elif row.version != old["stamp"][row.position]:
+                        touched.append((row.position, row.version))
+            if made and (size >= _BATCH_BYTES or rows is groups[-1]):
+                yield self._make_batch(made, old)
+                made, size = [], 0
+        if touched:
+            positions, versions = map(np.array, zip(*touched, strict=True))
+            yield Batch(positions, {"stamp": versions})
+
+    def labels(self, item: pd.DataFrame) -> Columns:
+        positions = item["position"].to_numpy()
+        names, subjects = (strings([""] * (positions.max(initial=-1) + 1)) for _ in range(2))
+        names[positions] = item["name"].tolist()
+        subjects[positions] = subjects_of(item["photo"].tolist(), self.subjects)
+        return {"name": names, "subject": subjects}
+
+    def _read_file(
+        self, rows: list[Any], content: bytes | BadImage, old: Columns
+    ) -> Iterator[tuple[Any, Faces | None, Values]]:
+        """Yield each row of one file with its image, which is None if the stored row is right."""
+        photo, problem, crc, sidecar = None, "", 0, b""
+        try:
+            if isinstance(content, BadImage):
+                raise content
+            crc, sidecar = crc32(content), self.files.read_sidecar(rows[0])
+        except BadImage as error:
+            content, problem = b"", str(error)
+        for row in rows:
+            checksum, at = checksum_row(crc, sidecar, row.cut), row.position
+            status = old["status"][at] if old["name"][at] == row.name else ""
+            try:
+                if problem:
+                    raise BadImage(problem)
+                if status == OK and old["source_crc"][at] == checksum:
+                    yield row, None, {}
+                    continue
+                if photo is None:
+                    image_file = open_image(content, sidecar)
+                    photo = image_file.decode(self.reader.keeps_alpha)
+                    facts = {"status": OK, "frames": image_file.frames, "file_crc": crc}
+                    facts["encoding"] = matching_encoding(image_file)
+                image, values = self.reader.make(photo, row.cut)
+                yield row, image, facts | values | {"source_crc": checksum}
+            except BadImage as error:
+                problem = str(error) if photo is None else ""  # decode it only once
+                yield row, None if status == str(error) else NO_IMAGE, {"status": str(error)}
+
+    def _make_batch(self, made: list[tuple[Any, Faces, Values]], old: Columns) -> Batch:
+        rows, images, values = map(list, zip(*made, strict=True))
+        photos = [row.photo for row in rows]
+        columns = {
+            "name": strings([row.name for row in rows]),
+            "subject": strings(subjects_of(photos, self.subjects)),
+            "photo": strings(photos),
+            "stamp": np.array([row.version for row in rows]),
+        }
+        for name in {name for found in values for name in found} & old.keys():
+            kind = old[name].dtype
+            missing = {"T": "", "f": np.nan}.get(kind.kind, 0)
+            columns[name] = np.array([found.get(name, missing) for found in values], kind)
+        return Batch(np.array([row.position for row in rows]), columns, images)
+
+
+@dataclass
+class Survey:
+    """What the headers of some files show."""
+
+    sizes: Counter[Size] = field(default_factory=Counter)
+    examples: dict[Size, str] = field(default_factory=dict)
+    """The name of the first file of each size."""
+    not_images: set[str] = field(default_factory=set)
+    has_color: bool = False
+    first_problem: str = ""
+
+    def add(self, other: "Survey") -> None:
+        self.sizes += other.sizes
+        self.examples = other.examples | self.examples
+        self.not_images |= other.not_images
+        self.has_color |= other.has_color
+        self.first_problem = self.first_problem or other.first_problem
+
+
+def survey(reader: FileReader, files: pd.DataFrame, needs_sizes: bool, cluster: Cluster) -> Survey:
+    """Read the headers of an index's files. Without `needs_sizes`, stop once colour is found."""
+    found, step = Survey(), min(4096, len(files) // (2 * max(1, cluster.threads)) + 1)
+    parts = dict(enumerate(files.iloc[span] for span in spans(len(files), step)))
+    results = dict(cluster.map("survey", partial(_survey_part, reader, needs_sizes), parts))
+    for index in parts:
+        # A part that kills its workers is left for the ingest to give up on.
+        if isinstance(part := results[index], Survey):
+            found.add(part)
+    return found
+
+
+def _survey_part(reader: FileReader, needs_sizes: bool, _: int, files: pd.DataFrame) -> Survey:
+    reader.require_visible()
+    found, watch = Survey(), Stopwatch()
+    for file in iter_files(files):
+        try:
+            if needs_sizes or not found.has_color or not has_image_suffix(file.name):
+                with watch("read"):
+                    _survey_file(reader, needs_sizes, file, found)
+        except BadImage as problem:
+            found.first_problem = found.first_problem or f"{file.name}: {problem}"
+    return found
+
+
+def _survey_file(reader: FileReader, needs_sizes: bool, file: File, found: Survey) -> None:
+    try:
+        with reader.open(file) as opened:
+            header = read_header(opened, reader.read_sidecar(file))
+    except BadImage as problem:
+        # Either its name or its header must say that a file was meant to be an image.
+        if has_image_suffix(file.name) or isinstance(problem, TooManyPixels):
+            raise
+        found.not_images.add(file.name)
+        return
+    # Only pixels show that an RGB file is grey, or that a new size is not a broken file's.
+    is_new_size = header.size not in found.sizes and (needs_sizes or not found.sizes)
+    if is_new_size or (header.may_have_color and not found.has_color):
+        found.has_color |= decode(reader.read(file)).ndim == 3
+    found.sizes[header.size] += 1
+    found.examples.setdefault(header.size, file.name)
