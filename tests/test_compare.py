@@ -15,7 +15,8 @@ from daskfacesr import Degradation, Refused
 from daskfacesr.imaging.resample import cover
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods.eigen import Eigen
-from tests.samples import modified, read, tinted, write_folder
+from tests.samples import farthest, modified, read, tinted, write_folder
+from tests.stored_comparison import OPTIONS
 
 NAMES = [f"{number}.png" for number in range(1, 7)]
 
@@ -254,3 +255,17 @@ def test_the_faces_in_photos_score_as_they_do_under_simulate(unseen, tmp_path, o
     row = daskfacesr.compare(folder, out, **options).rows["ready"]
     alone = daskfacesr.hallucinate(folder, tmp_path / "alone.zarr", simulate=True, **options)
     assert (row.faces, row.psnr) == (2, pytest.approx(alone.means["psnr"], abs=1e-4))
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_comparison_of_format_2_is_found_done_and_can_go_on(name, tmp_path, monkeypatch):
+    shutil.unpack_archive(Path(__file__).parent / "stored_comparison/stores.tar.xz", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    before, images = table(Path(name)), read(f"{name}/eigen.zarr")
+    assert computed(daskfacesr.compare("truth", name, **OPTIONS[name])) == {}
+    for label, line in table(Path(name)).items():
+        assert float(line["psnr"]) == pytest.approx(float(before[label]["psnr"]), abs=1e-3)
+
+    Path(f"{name}/eigen.zarr/images/c/0/0/0").unlink()
+    assert [*computed(daskfacesr.compare("truth", name, **OPTIONS[name]))] == ["eigen"]
+    assert farthest(read(f"{name}/eigen.zarr"), images) <= 1
