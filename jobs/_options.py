@@ -131,9 +131,15 @@ whole_photos = click.option(
     is_flag=True,
     help="After --detect: export the whole photos, enlarged, with their restored faces.",
 )
+detector_options = _together(
+    click.option("--detector", metavar="FILE.onnx", help="Find faces with this file of YuNet's."),
+    click.option(
+        "--min-confidence", type=float, metavar="C", help="Ignore less certain faces. Default: 0.5."
+    ),
+)
 finder_options = _together(
     click.option("--detect", is_flag=True, help="The images are whole photos: find their faces."),
-    click.option("--detector", metavar="FILE.onnx", help="Find them with this file of YuNet's."),
+    detector_options,
     click.option("--boxes", metavar="CSV", help="Take their boxes from this table instead."),
 )
 scoring_options = _together(

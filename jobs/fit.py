@@ -32,7 +32,7 @@ def main(bank: str, model: str, subjects: str | None, **options: Any) -> int:
     from daskfacesr.pipeline.summary import SOME_FACES_FAILED
 
     recipe = Recipe.of(**{key: options.pop(key) for key in (*DEFAULTS, "parameters")})
-    finder = Finder.of(*map(options.pop, ("detect", "detector", "boxes")))
+    finder = Finder.of(*map(options.pop, ("detect", "detector", "boxes", "min_confidence")))
     _, failed_files = fit_recipe(bank, model, recipe, subjects, finder, RunOptions(**options))
     return SOME_FACES_FAILED if failed_files else 0
 

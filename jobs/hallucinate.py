@@ -10,7 +10,7 @@ from jobs._command import command
 
 _NOT_FOR_THE_DEMO = (
     *("bank", "model", "simulate", "leave_one_out", "subjects"),
-    *("detect", "detector", "boxes", "size", "photos"),
+    *("detect", "detector", "boxes", "min_confidence", "size", "photos"),
 )
 
 

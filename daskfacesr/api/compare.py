@@ -82,6 +82,7 @@ def compare(
     detect: bool = False,
     detector: PathLike | None = None,
     boxes: PathLike | None = None,
+    min_confidence: float | None = None,
     convention: str | None = None,
     border: int | None = None,
     identity: PathLike | None = None,
@@ -115,7 +116,7 @@ def compare(
         By label, other tools' restored faces, paired with the truth by name.
     scale, strength, device, degradation, seed, subjects
         As for `hallucinate`. The degradation both reduces the truth and is fitted under.
-    detect, detector, boxes
+    detect, detector, boxes, min_confidence
         The truth is whole photos, and the sharp faces that are found in them are scored.
     convention, border
         PSNR and SSIM are of "luminance", "matlab-y" or "rgb", less `border` pixels at each edge.
@@ -196,7 +197,7 @@ def compare(
             folds=folds,
             degradation=plain.recipe.degradation,
             scoring=scoring,
-            finder=Finder.of(detect, detector, boxes),
+            finder=Finder.of(detect, detector, boxes, min_confidence),
             prune=True,  # a comparison is of the faces as they are now
             strength=strength,
             device=device,

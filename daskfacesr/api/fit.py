@@ -38,6 +38,7 @@ def fit(
     detect: bool = False,
     detector: PathLike | None = None,
     boxes: PathLike | None = None,
+    min_confidence: float | None = None,
     **run: Any,
 ) -> Model:
     """Fit a method on large faces.
@@ -54,7 +55,7 @@ def fit(
         A method's name or a `Method`, and its parameters. By default "residue".
     scale, degradation, seed
         How the bank is reduced to learn from. By default 4, "mixed" and 0.
-    subjects, detect, detector, boxes, **run
+    subjects, detect, detector, boxes, min_confidence, **run
         As for `hallucinate`. With `detect`, "portrait" learns from the large faces in photos.
 
     Examples
@@ -64,7 +65,7 @@ def fit(
     ((56, 44), (8, 56, 44))
     """
     recipe = Recipe.of(method, parameters, scale, degradation, seed)
-    finder = Finder.of(detect, detector, boxes)
+    finder = Finder.of(detect, detector, boxes, min_confidence)
     return fit_recipe(bank, model, recipe, subjects, finder, RunOptions(**run))[0]
 
 

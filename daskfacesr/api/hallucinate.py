@@ -58,6 +58,7 @@ def hallucinate(
     detect: bool = False,
     detector: PathLike | None = None,
     boxes: PathLike | None = None,
+    min_confidence: float | None = None,
     size: str | None = None,
     convention: str | None = None,
     border: int | None = None,
@@ -96,9 +97,10 @@ def hallucinate(
         Where a network runs: "cpu", the default, or "cuda", "coreml" and so on.
     subjects
         A regular expression whose first group, found in a file's name, is the person.
-    detect, detector, boxes
+    detect, detector, boxes, min_confidence
         The input is whole photos. Their faces are found by YuNet, from its package or from the
-        ONNX file `detector`, or are read from the table `boxes`.
+        ONNX file `detector`, with a confidence of 0.5 or `min_confidence`. Or they are read from
+        the table `boxes`.
     size
         "WxH": give the restored faces as one (N, H, W, 3) array.
     convention, border, identity, score, scores
@@ -122,7 +124,10 @@ def hallucinate(
     check_mode(bank, model, simulate, leave_one_out, folds)
     options, encoding = RunOptions(**run), encoding_of(format)
     compile_subjects(subjects)
-    finder, is_scored = Finder.of(detect, detector, boxes), simulate or leave_one_out
+    finder, is_scored = (
+        Finder.of(detect, detector, boxes, min_confidence),
+        simulate or leave_one_out,
+    )
     asked = convention not in (None, Scoring.convention), border, identity, score, scores
     if any(asked) and not is_scored:
         raise Refused("Scores need the true faces. Add --simulate or --leave-one-out.")
