@@ -1,6 +1,7 @@
 """The plain way from files to files: two processes that open, enlarge and save as PNG."""
 
 import runpy
+import zlib
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -10,9 +11,11 @@ import click
 import numpy as np
 from PIL import Image
 
+_FAST_PNG = {"compress_level": 1, "compress_type": zlib.Z_RLE}
+
 
 @cache
-def _network(peer: Path) -> Any:
+def _load_network(peer: Path) -> Any:
     import torch
 
     torch.set_num_threads(1)
@@ -20,29 +23,33 @@ def _network(peer: Path) -> Any:
     return runpy.run_path(str(peer))["network"]
 
 
-def enlarge(peer: Path | None, folder: Path, file: Path) -> None:
-    image: Image.Image = Image.open(file)
+def enlarge(peer: Path | None, folder: Path, png: dict[str, Any], files: list[Path]) -> None:
+    images: list[Image.Image] = [Image.open(file) for file in files]
     if peer:
         import torch
 
-        small = torch.tensor(np.asarray(image.convert("RGB"))).permute(2, 0, 1)[None] / 255
-        large = _network(peer)(small.contiguous(memory_format=torch.channels_last))
-        image = Image.fromarray(
-            large[0].mul(255).round().clamp(0, 255).byte().permute(1, 2, 0).numpy()
-        )
+        small = torch.tensor(np.array([image.convert("RGB") for image in images])) / 255
+        large = _load_network(peer)(small.permute(0, 3, 1, 2))  # channels last, which is faster
+        pixels = large.mul(255).round().clamp(0, 255).byte().permute(0, 2, 3, 1).numpy()
+        images = list(map(Image.fromarray, pixels))
     else:
-        image = image.resize((4 * image.width, 4 * image.height), Image.Resampling.BICUBIC)
-    image.save(folder / f"{file.stem}.png")
+        images = [x.resize((4 * x.width, 4 * x.height), Image.Resampling.BICUBIC) for x in images]
+    for file, image in zip(files, images, strict=True):
+        image.save(folder / f"{file.stem}.png", **png)
 
 
 @click.command(help=__doc__)
 @click.argument("source", type=click.Path(exists=True, path_type=Path))
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--peer", type=click.Path(exists=True, path_type=Path), help="Default: bicubic.")
-def main(source: Path, folder: Path, peer: Path | None) -> None:
+@click.option("--tuned", is_flag=True, help="Batches of 16, and PNG settings as fast as ours.")
+def main(source: Path, folder: Path, peer: Path | None, tuned: bool) -> None:
     folder.mkdir()
+    files, size = sorted(source.iterdir()), 16 if tuned else 1
+    batches = [files[start : start + size] for start in range(0, len(files), size)]
+    work = partial(enlarge, peer, folder, _FAST_PNG if tuned else {})
     with ProcessPoolExecutor(2) as pool:
-        list(pool.map(partial(enlarge, peer, folder), sorted(source.iterdir()), chunksize=64))
+        list(pool.map(work, batches, chunksize=64 // size))
 
 
 if __name__ == "__main__":

@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 
+import pandas
 from threadpoolctl import threadpool_info, threadpool_limits
-
-from daskfacesr.reporting.formats import text_table
 
 
 def rates(
@@ -30,7 +29,8 @@ def describe_machine() -> None:
 
 
 def show(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    print(text_table([list(headings), *map(list, rows)]), end="\n\n", flush=True)
+    table = pandas.DataFrame(map(list, rows), columns=list(headings))
+    print(table.to_string(index=False), end="\n\n", flush=True)
 
 
 def against(

@@ -1,6 +1,10 @@
-"""Time every feature through the command line and through Python, each beside a baseline.
+"""Time whole jobs on two cores, each beside its baseline in one run.
 
-Give SECTIONS to run only those. All of them need about 20 GB of scratch disk.
+Without arguments it runs the five sections that have targets: zarr, files, ready, small and
+growth. Give SECTION=SIZE for another number of faces, as in `zarr=200000 files`. At its usual
+size, zarr needs 13 GB of scratch disk.
+
+Further sections: core, arrays, verify, formats, shards, mixed, fit, leave-one-out and compare.
 """
 
 import tempfile
@@ -8,43 +12,34 @@ from pathlib import Path
 
 import click
 
-from benchmarks.speed import files, fits, in_memory, kernels, stores
+from benchmarks.speed import features, targets
 from benchmarks.speed.bench import Bench
 from benchmarks.timing import describe_machine, show
 
-SECTIONS = {
-    "core": in_memory.one_core,
-    "kernels": kernels.plain_forms,
-    "zarr": stores.zarr_to_zarr,
-    "arrays": stores.arrays,
-    "small": stores.small_job,
-    "verify": stores.verify,
-    "million": stores.million,
-    "files": files.files_to_files,
-    "formats": files.formats,
-    "shards": files.shards_and_s3,
-    "mixed": files.mixed_sizes,
-    "growth": files.growth,
-    "fit": fits.fit_sizes,
-    "leave-one-out": fits.leave_one_out,
-    "compare": fits.comparison,
-}
+SECTIONS = targets.SECTIONS | features.SECTIONS
 _EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)
 
 
 @click.command(help=__doc__)
-@click.argument("sections", nargs=-1, type=click.Choice(list(SECTIONS)))
-@click.option("--before", type=_EXISTING, help="A checkout of another commit, to run beside this.")
-@click.option("--peer", type=_EXISTING, help="An upscaler, as benchmarks.peers takes it.")
-@click.option("--share", default=1.0, show_default=True, help="Of each input's usual length.")
-def main(sections: list[str], before: Path | None, peer: Path | None, share: float) -> None:
+@click.argument("sections", nargs=-1, metavar="[SECTION[=SIZE]]...")
+@click.option("--before", type=_EXISTING, help="A checkout of the last release: for zarr, small.")
+@click.option("--peer", type=_EXISTING, help="An upscaler as benchmarks.peers takes it: for ready.")
+@click.option("--tuned", is_flag=True, help="For files and ready, time a tuned loop as well.")
+def main(sections: list[str], before: Path | None, peer: Path | None, tuned: bool) -> None:
+    asked = [section.partition("=")[::2] for section in sections or targets.SECTIONS]
+    for name, size in asked:
+        if name not in SECTIONS or not (size or "1").isdecimal():
+            raise click.UsageError(f"Give one of {', '.join(SECTIONS)}, with or without =NUMBER.")
+        if name in ("zarr", "small") and not before:
+            raise click.UsageError(f"Section {name} needs --before.")
+        if name == "ready" and not peer:
+            raise click.UsageError("Section ready needs --peer.")
     describe_machine()
-    for name in sections or SECTIONS:
+    for name, size in asked:
+        measure, usual = SECTIONS[name]
         with tempfile.TemporaryDirectory() as scratch:
-            rows = [
-                row.cells() for row in SECTIONS[name](Bench(Path(scratch), before, peer, share))
-            ]
-        show([name, "ours", "beside", "that", "ratio", "target"], rows)
+            rows = list(measure(Bench(Path(scratch), before, peer, tuned), int(size or usual)))
+        show([name, "ours", "baseline", "its figure", "ratio", "target"], [r.cells() for r in rows])
 
 
 if __name__ == "__main__":

@@ -5,13 +5,16 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import zarr
+
+from benchmarks.material import orl
 
 ROOT = Path(__file__).parents[2]
 
@@ -19,28 +22,24 @@ ROOT = Path(__file__).parents[2]
 class Row(NamedTuple):
     what: str
     ours: float
-    beside: str
+    baseline: str
     theirs: float
     unit: str = "s"
     least: float | None = None
-    """The target, for the baseline over ours: 2 is twice as fast, or half the size."""
+    """The target, for the baseline over ours: 2 is twice as fast."""
 
     def cells(self) -> list[str]:
-        ratio = self.theirs / self.ours
-        verdict = (
-            ""
-            if self.least is None
-            else f"{self.least:.2f} {'met' if ratio >= self.least else 'MISSED'}"
-        )
+        ratio, verdict = self.theirs / self.ours, ""
+        if self.least:
+            verdict = f"{self.least:.2f} {'met' if ratio >= self.least else 'MISSED'}"
         ours, theirs = (f"{value:,.2f} {self.unit}" for value in (self.ours, self.theirs))
-        return [self.what, ours, self.beside, theirs, f"{ratio:.2f}", verdict]
+        return [self.what, ours, self.baseline, theirs, f"{ratio:.2f}", verdict]
 
 
-class Spent(NamedTuple):
+class Cost(NamedTuple):
     seconds: float
     megabytes: float
-    """The peak of the largest process, if that was watched."""
-    output: str
+    """The peak memory of the largest process, if that was watched."""
 
 
 @dataclass(frozen=True)
@@ -48,14 +47,12 @@ class Bench:
     folder: Path
     before: Path | None
     peer: Path | None
-    share: float
+    tuned: bool
 
-    def count(self, usual: int) -> int:
-        return max(1, round(usual * self.share))
-
-    def python(self, *arguments: object, old: bool = False, watch: bool = False) -> Spent:
-        """A process in the scratch folder. With `old`, it imports the other checkout."""
-        path = os.pathsep.join(map(str, [self._product_before(), ROOT] if old else [ROOT]))
+    def python(self, *arguments: object, old: bool = False, watch: bool = False) -> Cost:
+        """Run Python in the scratch folder. With `old`, it imports the other checkout."""
+        environment = os.environ | {"PYTHONPATH": str(self._copy_before() if old else ROOT)}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # neither side may compile at each start
         log, peak = self.folder / "log", 0
         os.sync()  # so that it does not pay for earlier writes
         with log.open("w") as output:
@@ -63,7 +60,7 @@ class Bench:
             process = psutil.Popen(
                 [sys.executable, *map(str, arguments)],
                 cwd=self.folder,
-                env=os.environ | {"PYTHONPATH": path},
+                env=environment,
                 stdout=output,
                 stderr=subprocess.STDOUT,
             )
@@ -74,43 +71,37 @@ class Bench:
                 time.sleep(0.25)
             if process.wait():
                 raise SystemExit(log.read_text())
-        return Spent(time.perf_counter() - began, peak / 1e6, log.read_text())
+        return Cost(time.perf_counter() - began, peak / 1e6)
 
-    def job(self, name: str, *arguments: object, old: bool = False, watch: bool = False) -> Spent:
+    def job(self, name: str, *arguments: object, old: bool = False, watch: bool = False) -> Cost:
         return self.python("-m", f"jobs.{name}", *arguments, old=old, watch=watch)
 
-    def fitted(self, method: str = "residue", *, old: bool = False) -> Path:
-        """A model for 25x30 faces, fitted by the code that will use it."""
-        path = self.folder / f"{'old-' * old}{method}.zarr"
-        if not path.exists():
-            parameters = {"steps": 50} if method == "net" else {}
-            code = (
-                "import sys, daskfacesr, benchmarks.material as m\n"
-                f"daskfacesr.fit(m.orl('bank', 360), sys.argv[1], {method=}, {parameters=})"
-            )
-            self.python("-c", code, path, old=old)
+    def fit(self, *, old: bool = False) -> Path:
+        """Return a `residue` model for 25x30 faces, fitted by the code that will use it."""
+        if not (path := self.folder / f"{'old-' * old}model.zarr").exists():
+            zarr.create_array(self.folder / "bank.zarr", data=orl("bank", 360), overwrite=True)
+            self.job("fit", "bank.zarr", path, "--method", "residue", old=old)
         return path
 
-    def _product_before(self) -> Path:
-        """The other checkout without its benchmarks, which would hide these."""
-        assert self.before
-        if not (links := self.folder / "before").exists():
-            links.mkdir()
-            for package in "daskfacesr", "jobs":
-                (links / package).symlink_to(self.before / package)
-        return links
+    def clear(self) -> None:
+        """Delete every output."""
+        for path in self.folder.glob("out*"):
+            shutil.rmtree(path)
 
-    def clear(self, *patterns: str) -> None:
-        for pattern in patterns or ("out*",):
-            for path in self.folder.glob(pattern):
-                shutil.rmtree(path)
+    def _copy_before(self) -> Path:
+        """Copy the other checkout's packages, since Python may be unable to cache them there."""
+        assert self.before
+        if not (copy := self.folder / "before").exists():
+            for package in "daskfacesr", "jobs":
+                shutil.copytree(self.before / package, copy / package)
+        return copy
+
+
+Sections = dict[str, tuple[Callable[[Bench, int], Iterator[Row]], int]]
+"""Each section's function, and the number of faces that it is usually given."""
 
 
 def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
-
-
-def megabytes(folder: Path, pattern: str = "*") -> float:
-    return sum(file.stat().st_size for file in folder.rglob(pattern) if file.is_file()) / 1e6
