@@ -1,5 +1,6 @@
 """Reading what a job wrote."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,7 @@ from daskfacesr.caching import cached_property
 from daskfacesr.errors import names_keywords
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.models.model import Model
-from daskfacesr.pipeline.request import saved_or_ready
+from daskfacesr.pipeline.choose_model import choose_model
 from daskfacesr.store.images import LazyImages
 from daskfacesr.store.metrics_table import metrics_of
 from daskfacesr.store.opening import find_store
@@ -70,15 +71,29 @@ def open(store: PathLike) -> FinishedStore:
 
 
 @names_keywords
-def load_model(path: PathLike | None = None, *, scale: int | None = None) -> Model:
-    """Open a model that `fit` saved, or without a path the ready model.
+def load_model(
+    path: Any = None,
+    *,
+    scale: int | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    strength: float | None = None,
+    device: str | None = None,
+) -> Model:
+    """Return a model to call on arrays of faces: the ready model, a saved one, or your own.
 
     Parameters
     ----------
     path
-        The model's store. Every array is checked against its digest.
+        Whatever `hallucinate` takes as `model`, such as a store that `fit` saved, whose arrays
+        are checked against its checksum. None or "ready" gives the ready model.
     scale
-        Of the ready model: 4, the default, or 2.
+        How many times to enlarge, for the ready model or a function. The default is 4.
+    parameters
+        The model's settings, as `--set` gives them.
+    strength
+        From 0, which is plain enlargement, to 1, which is the model's whole result.
+    device
+        Where a network runs. The default is the processor.
 
     Examples
     --------
@@ -87,4 +102,4 @@ def load_model(path: PathLike | None = None, *, scale: int | None = None) -> Mod
     >>> daskfacesr.load_model(scale=2)(small).shape
     (8, 28, 22)
     """
-    return saved_or_ready(path, scale)
+    return choose_model(path, scale=scale, parameters=parameters, strength=strength, device=device)

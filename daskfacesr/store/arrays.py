@@ -1,206 +1,122 @@
-"""Our arrays as zarr 3 files, written and read a whole chunk at a time.
+"""The zarr arrays of a face store or result, which are read and written a chunk at a time."""
 
-zarr itself would copy the pixels several times, and cannot write a chunk in pieces or under
-another name, which is what makes replacing one safe. Importing it also takes a quarter of a small
-job's time. The tests read everything back with zarr.
-"""
-
-import os
+import json
 import struct
-import uuid
-from contextlib import ExitStack
-from math import prod
+import warnings
+from functools import lru_cache
 from typing import Any
 
 import google_crc32c
-import numpy as np
-from numcodecs import VLenUTF8, Zstd
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.errors import UnstableSpecificationWarning
+from zarr.storage import StorePath
 
-from daskfacesr.imaging.batches import spans
-from daskfacesr.imaging.types import Array, Faces
+from daskfacesr.caching import cached_property
+from daskfacesr.imaging.types import Array
 from daskfacesr.io.location import Location
-from daskfacesr.io.source import Columns, Images
-from daskfacesr.store.schema import SHAPE_COLUMNS, TEXT, Schema, numpy_type
+from daskfacesr.io.zarr_store import open_store
+from daskfacesr.store.schema import Schema
 
-_WORTH_EVICTING = 4 << 20
-_WORTH_MAPPING = 256 << 20
-_BYTE_STRINGS = "variable_length_bytes"
-_LENGTH = struct.Struct("<I")
+COMPRESSED = (ZstdCodec(level=1), Crc32cCodec())
+# By default zarr compares every chunk with the fill value, which takes ten times as long as
+# writing it, and stores none that is equal, which would look like a loss.
+CONFIG: Any = {"write_empty_chunks": True}
+_ENDLESS = 1 << 40
+
+# Images of many sizes are byte strings, which zarr's specification has only as an extension.
+warnings.filterwarnings("ignore", ".*VariableLengthBytes", UnstableSpecificationWarning)
 
 
 class DamagedChunk(Exception):
     """A chunk's file is gone, or is not what was written."""
 
 
-def array_metadata(schema: Schema, count: int, chunk_size: int) -> dict[str, dict[str, Any]]:
-    """The content of the zarr.json of each array of a table."""
-    shape = schema.shape or ()
-    axes = ["face", "y", "x", "channel"][: 1 + len(shape)]
-    # Pixels are not compressed: zstd saves 5 to 11%, and takes half as long as restoring them.
-    kind, fill, codec = ("uint8", 0, "bytes") if shape else (_BYTE_STRINGS, "", "vlen-bytes")
-    pixels = _metadata(
-        kind, fill, (count, *shape), chunk_size, axes, [{"name": codec, "configuration": {}}]
+class ChunkArrays:
+    """The arrays that a schema declares, at a store's own location or in its staging folder.
+
+    They do not depend on the metadata on disk, which can lag behind a store that is growing.
+    """
+
+    def __init__(self, location: Location, schema: Schema, chunk_size: int) -> None:
+        self.location, self.schema, self.chunk_size = location, schema, chunk_size
+
+    def describe(self, count: int) -> dict[str, dict[str, Any]]:
+        """Return the content of each array's zarr.json, for a store of `count` rows."""
+        names = [self.schema.pixels, *self.schema.columns]
+        return {name: metadata_of(self._declare(name, count)) for name in names}
+
+    def key(self, name: str, index: int) -> str:
+        """Return the name of the file that holds a chunk of an array."""
+        metadata = self._declare(name).metadata
+        return f"{name}/{metadata.encode_chunk_key((index, *[0] * (metadata.ndim - 1)))}"
+
+    def write(self, name: str, index: int, values: Array) -> int:
+        """Write a whole chunk, and return the size of its file."""
+        self._open(name, open_store(self.location)).blocks[index] = values
+        return (self.location / self.key(name, index)).size()
+
+    def read(self, name: str, index: int, count: int) -> Array:
+        """Read the first `count` rows of a chunk, or raise DamagedChunk."""
+        array, start = self._open(name, self._reader), index * self.chunk_size
+        try:
+            values: Any = array[start : start + count]
+        except (ValueError, RuntimeError):  # of a codec; the disk and the network raise OSError
+            raise DamagedChunk from None
+        # zarr reads a missing chunk as the fill value.
+        is_blank = ((values[:1] == array.fill_value) | (values[:1] != values[:1])).all()
+        if is_blank and not (self.location / self.key(name, index)).exists():
+            raise DamagedChunk
+        return values
+
+    @cached_property
+    def _reader(self) -> Any:
+        return open_store(self.location, read_only=True)
+
+    def _open(self, name: str, store: Any) -> "zarr.Array[Any]":
+        metadata = self._declare(name).metadata
+        return zarr.Array(zarr.AsyncArray(metadata, StorePath(store, name), CONFIG))
+
+    def _declare(self, name: str, count: int = _ENDLESS) -> "zarr.Array[Any]":
+        schema, rows = self.schema, (count, self.chunk_size)
+        if name != schema.pixels:
+            return _declare(schema.columns[name], schema.fill_value(name), *rows, (), COMPRESSED)
+        # Pixels are not compressed: zstd saves 5 to 11%, and takes half as long as restoring them.
+        kind, fill = ("uint8", 0) if schema.shape else ("variable_length_bytes", b"")
+        return _declare(kind, fill, *rows, schema.shape or (), Crc32cCodec())
+
+
+@lru_cache(maxsize=256)
+def _declare(
+    kind: str, fill: Any, count: int, chunk_size: int, shape: tuple[int, ...], codecs: Any
+) -> "zarr.Array[Any]":
+    """Create an empty array in memory, for its metadata."""
+    return zarr.create_array(
+        {},
+        shape=(count, *shape),
+        chunks=(chunk_size, *shape),
+        dtype=kind,
+        fill_value=fill,
+        compressors=codecs,
+        dimension_names=["face", "y", "x", "channel"][: 1 + len(shape)],
+        zarr_format=3,
     )
-    return {schema.pixels: pixels} | {
-        name: packed_metadata(kind, schema.fill_value(name), (count,), chunk_size, ["face"])
-        for name, kind in schema.columns.items()
-    }
 
 
-def packed_metadata(
-    kind: str, fill: Any, shape: tuple[int, ...], chunk_size: int, axes: list[str]
-) -> dict[str, Any]:
-    """Of an array whose chunks `encode_column` packs."""
-    numbers = {"name": "bytes", "configuration": {"endian": "little"}}
-    text = {"name": "vlen-utf8", "configuration": {}}
-    zstd = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
-    return _metadata(kind, fill, shape, chunk_size, axes, [text if kind == TEXT else numbers, zstd])
+def metadata_of(array: "zarr.Array[Any]") -> dict[str, Any]:
+    """Return the content of an array's zarr.json."""
+    return dict(json.loads(json.dumps(array.metadata.to_dict())))
 
 
-def _metadata(
-    kind: str, fill: Any, shape: tuple[int, ...], chunk_size: int, axes: list[str], codecs: Any
-) -> dict[str, Any]:
-    chunk = [chunk_size, *(max(1, side) for side in shape[1:])][: len(shape)]
-    return {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": list(shape),
-        "data_type": kind,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": "NaN" if fill is np.nan else fill,
-        "codecs": [*codecs, {"name": "crc32c"}],
-        "attributes": {},
-        "dimension_names": axes,
-    }
+def checksum_pixels(pixels: Array, chunk_size: int) -> int:
+    """Return the CRC-32C of a chunk's first rows, laid out as they are in its file.
 
-
-def encode_column(values: Array) -> bytes:
-    """`values` is a whole chunk long, as zarr wants of an array's last chunk too."""
-    plain = VLenUTF8().encode(values.astype(object)) if values.dtype.kind == "T" else values
-    packed = bytes(Zstd(level=1).encode(plain))
-    return packed + _LENGTH.pack(google_crc32c.value(packed))
-
-
-def read_column(file: Location, kind: str, count: int) -> Array:
-    content = _read(file)
-    packed = content[:-4]
-    if not len(packed) or _crc(packed) != _LENGTH.unpack(content[-4:].data)[0]:
-        raise DamagedChunk
-    plain = Zstd().decode(packed)
-    values = VLenUTF8().decode(plain) if kind == TEXT else np.frombuffer(plain, numpy_type(kind))
-    return np.asarray(values[:count].astype(numpy_type(kind)))
-
-
-def read_pixels(file: Location, end: int, crc: int) -> Array:
-    """The first `end` bytes, checked against the `crc` that their writer gave."""
-    content = _read(file, end)
-    if len(content) < end or _crc(content) != crc:
-        raise DamagedChunk
-    return content
-
-
-def verify_pixels(file: Location, end: int, crc: int) -> None:
-    """The rows as `read_pixels` checks them, then the rest as zarr does, in little memory."""
-    piece = np.empty(1 << 20, np.uint8)
-
-    def onward(count: int, so_far: int) -> int:
-        while count and (got := stream.readinto(piece[:count].data)):
-            count, so_far = count - got, _crc(piece[:got], so_far)
-        return so_far
-
-    try:
-        size = file.size()
-        stream: Any
-        with file.open("rb") as stream:
-            if onward(end, 0) != crc:
-                raise DamagedChunk
-            if _LENGTH.pack(onward(max(0, size - 4 - end), crc)) != stream.read():
-                raise DamagedChunk
-    except FileNotFoundError:
-        raise DamagedChunk from None
-
-
-def images_in(content: Array, schema: Schema, columns: Columns) -> Images:
-    if schema.shape:
-        return content.reshape(-1, *schema.shape)
-    shapes = np.column_stack([columns[name] for name in SHAPE_COLUMNS]).astype(np.int64)
-    ends = _LENGTH.size + np.cumsum(shapes.prod(axis=1) + _LENGTH.size)
-    return [
-        content[stop - prod(shape) : stop].reshape(shape if shape[2] > 1 else shape[:2])
-        for stop, shape in zip(ends.tolist(), shapes.tolist(), strict=True)
-    ]
-
-
-class PixelWriter:
-    """Takes a chunk's images as they are made. The file appears on `finish`, or not at all."""
-
-    def __init__(self, file: Location, schema: Schema, chunk_size: int) -> None:
-        self.crc, self.size = 0, 0
-        self._schema, self._rows_left, self._is_local = schema, chunk_size, file.is_local
-        self._exits = ExitStack()
-        temporary = Location(f"{file}.{uuid.uuid4().hex}.partial")
-        self._out = self._exits.enter_context(file.replacing(temporary))
-        if not schema.shape:
-            self._write(_LENGTH.pack(chunk_size))
-
-    def __enter__(self) -> "PixelWriter":
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        self._exits.__exit__(*exception)
-
-    def append(self, images: Images) -> None:
-        """In a table of one shape, an empty image stands for a black one."""
-        self._rows_left -= len(images)
-        shape = self._schema.shape
-        if shape and isinstance(images, np.ndarray):
-            self._write(images)
-        else:
-            for image in images:
-                if not shape:
-                    self._write(_LENGTH.pack(image.size))
-                self._write(image if image.size or not shape else bytes(prod(shape)))
-        if self._is_local and self.size >= _WORTH_EVICTING and hasattr(os, "posix_fadvise"):
-            # Starts writing these pages back and drops the earlier ones, so the page cache
-            # reuses a few megabytes instead of growing by gigabytes that nobody reads.
-            os.posix_fadvise(self._out.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    def finish(self) -> int:
-        """Returns the checksum of the rows, without the padding of an array's last chunk."""
-        crc, shape = self.crc, self._schema.shape
-        self._pad(self._rows_left * (prod(shape) if shape else _LENGTH.size))
-        self._write(_LENGTH.pack(self.crc))
-        self._exits.close()
-        return crc
-
-    def _pad(self, count: int) -> None:
-        zeros = np.zeros(min(count, 1 << 20), np.uint8)
-        for part in spans(count, len(zeros)):
-            piece = zeros[: part.stop - part.start]
-            if self._is_local:  # a hole reads as zeros, and takes no time or room
-                self.crc, self.size = _crc(piece, self.crc), self.size + piece.size
-                self._out.seek(self.size)
-            else:
-                self._write(piece)
-
-    def _write(self, content: Faces | bytes) -> None:
-        flat = np.frombuffer(content, np.uint8) if isinstance(content, bytes) else content.ravel()
-        self.crc, self.size = _crc(flat, self.crc), self.size + flat.size
-        self._out.write(flat.data)
-
-
-def _crc(content: Array, so_far: int = 0) -> int:
-    return int(google_crc32c.extend(so_far, content))
-
-
-def _read(file: Location, end: int | None = None) -> Array:
-    try:
-        if not file.is_local:
-            return np.frombuffer(file.read(), np.uint8)[:end]
-        # Large photos can make a chunk larger than a worker's memory.
-        if os.path.getsize(file.url) > _WORTH_MAPPING:
-            return np.asarray(np.memmap(file.url, np.uint8, "r"))[:end]
-        return np.fromfile(file.url, np.uint8, -1 if end is None else end)
-    except FileNotFoundError:
-        raise DamagedChunk from None
+    zarr checks that a file is intact. This tells that it is the file that a receipt was made for.
+    """
+    if pixels.dtype != object:
+        return int(google_crc32c.value(pixels.ravel()))
+    checksum = google_crc32c.Checksum(struct.pack("<I", chunk_size))
+    for image in pixels:
+        checksum.update(struct.pack("<I", len(image)))
+        checksum.update(image)
+    return int.from_bytes(checksum.digest())

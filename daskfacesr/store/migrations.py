@@ -8,18 +8,6 @@ from typing import Any
 from daskfacesr.io.location import Location
 from daskfacesr.methods.method import Arrays
 
-FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
-    "residue": {"rows": 3000},
-    "net": {
-        "steps": 1200,
-        "channels": 48,
-        "blocks": 8,
-        "rate": 0.025,
-        "decay": 0.15,
-        "jitter": 0.02,
-    },
-}
-
 
 def upgraded_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     if attributes["kind"] == "model":

@@ -1,20 +1,18 @@
 """A model on disk: named arrays and plain attributes, never a pickle."""
 
-import json
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import zarr
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.types import Array
 from daskfacesr.io.location import Location
+from daskfacesr.io.zarr_store import open_store
 from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.store import groups, migrations
-from daskfacesr.store.arrays import DamagedChunk, encode_column, packed_metadata, read_column
+from daskfacesr.store.arrays import COMPRESSED, CONFIG, metadata_of
 
 _CHUNK_BYTES = 32 << 20
 
@@ -38,8 +36,13 @@ def read_model(location: Location) -> Model:
     recipe = Recipe.from_settings(settings)
     damaged = Refused(f"The model {location} is damaged. Restore it, or delete it and fit again.")
     try:
-        arrays = {name: _read(location / name) for name in attributes["members"]}
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        # zarr reads a missing chunk as zeros, which the checksum then tells.
+        store = open_store(location, read_only=True)
+        arrays = {
+            name: np.asarray(zarr.open_array(store, path=name, mode="r", zarr_format=3)[...])
+            for name in attributes["members"]
+        }
+    except (FileNotFoundError, ValueError, KeyError, TypeError, RuntimeError):
         raise damaged from None
     model = Model.from_settings(recipe, settings, arrays, template)
     if model.digest != attributes["digest"]:
@@ -52,31 +55,16 @@ def read_model(location: Location) -> Model:
 
 
 def _write(folder: Location, values: Array) -> dict[str, Any]:
-    """Returns the array's metadata."""
+    """Write an array, and return its metadata."""
     rows = np.atleast_1d(values)
-    length = max(1, min(len(rows), _CHUNK_BYTES // max(1, rows[:1].nbytes)))
-    for file, part in _chunks(folder, values, length):
-        padded = np.zeros((length, *part.shape[1:]), part.dtype)
-        padded[: len(part)] = part
-        file.write(encode_column(padded))
-    axes = [f"{folder.name}_{axis}" for axis in range(values.ndim)]
-    return packed_metadata(
-        values.dtype.name, values.dtype.type().item(), values.shape, length, axes
+    length = min(len(rows), _CHUNK_BYTES // max(1, rows[:1].nbytes))
+    array = zarr.create_array(
+        open_store(folder),
+        data=values,
+        chunks=tuple(max(1, side) for side in (length, *rows.shape[1:]))[: values.ndim],
+        compressors=COMPRESSED,
+        dimension_names=[f"{folder.name}_{axis}" for axis in range(values.ndim)],
+        config=CONFIG,
+        zarr_format=3,
     )
-
-
-def _read(folder: Location) -> Array:
-    metadata = json.loads((folder / "zarr.json").read())
-    values = np.zeros(metadata["shape"], metadata["data_type"])
-    length = (metadata["chunk_grid"]["configuration"]["chunk_shape"] or [1])[0]
-    for file, part in _chunks(folder, values, length):
-        with suppress(DamagedChunk):  # a chunk of zeros need not be stored; the digest tells a loss
-            part[:] = read_column(file, values.dtype.name, part.size).reshape(part.shape)
-    return values
-
-
-def _chunks(folder: Location, values: Array, length: int) -> Iterator[tuple[Location, Array]]:
-    rows = np.atleast_1d(values)
-    for index, part in enumerate(spans(len(rows) if rows.size else 0, length)):
-        key = ["c", str(index), *"0" * values.ndim][: 1 + values.ndim]
-        yield folder / "/".join(key), rows[part]
+    return metadata_of(array)

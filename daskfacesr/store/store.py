@@ -4,7 +4,6 @@ import hashlib
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,7 @@ from daskfacesr.imaging.types import Array, strings
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import OK, UNREADABLE, Columns, Rows, Shape, Source, label_rows
 from daskfacesr.store import groups
-from daskfacesr.store.arrays import (
-    DamagedChunk,
-    array_metadata,
-    images_in,
-    read_column,
-    read_pixels,
-    verify_pixels,
-)
+from daskfacesr.store.arrays import ChunkArrays, DamagedChunk, checksum_pixels
 from daskfacesr.store.receipts import Receipt, ReceiptBook
 from daskfacesr.store.schema import SHAPE_COLUMNS, Schema
 from daskfacesr.store.staging import Staging
@@ -40,6 +32,7 @@ class Store(Source):
         self.count, self.shape = attributes["shape"][0], self.schema.shape
         self.chunk_size, self.template = attributes["chunk_size"], attributes.get("template")
         self.chunks = range(-(-self.count // self.chunk_size))
+        self.arrays = ChunkArrays(location, self.schema, self.chunk_size)
         self.book = ReceiptBook(location / groups.BOOKKEEPING, attributes["store_id"])
         self.run_id: str = attributes.get("run_id", "")
 
@@ -90,8 +83,7 @@ class Store(Source):
         self.update(summary=summary)
 
     def save(self) -> None:
-        metadata = array_metadata(self.schema, self.count, self.chunk_size)
-        groups.write_metadata(self.location, self.attributes, metadata)
+        groups.write_metadata(self.location, self.attributes, self.arrays.describe(self.count))
 
     def require_visible(self) -> None:
         """Without this, a worker that lacks the mount would write to its own disk."""
@@ -124,37 +116,42 @@ class Store(Source):
         return slice(index * self.chunk_size, min((index + 1) * self.chunk_size, self.count))
 
     def chunk_columns(self, receipt: Receipt, names: Iterable[str] | None = None) -> Columns:
-        """Raises DamagedChunk. A column that is newer than the chunk has its fill value."""
-        kinds, columns = self.schema.columns, {}
-        for name in names or kinds:
-            if (key := f"{name}/c/{receipt.index}") in receipt.sizes:
-                columns[name] = read_column(self.location / key, kinds[name], receipt.faces)
-            else:
-                columns[name] = self.schema.blank(receipt.faces)[name]
-        return columns
+        """Read a chunk's columns. One that is newer than the chunk has its fill value.
+
+        This and the next two methods raise DamagedChunk.
+        """
+        index, count = receipt.index, receipt.faces
+        return {
+            name: self.arrays.read(name, index, count)
+            if self.arrays.key(name, index) in receipt.sizes
+            else self.schema.blank(count)[name]
+            for name in names or self.schema.columns
+        }
+
+    def chunk_pixels(self, receipt: Receipt) -> Array:
+        """Read a chunk's images as they are stored: as one array, or as a byte string each."""
+        pixels = self.arrays.read(self.schema.pixels, receipt.index, receipt.faces)
+        if checksum_pixels(pixels, self.chunk_size) != receipt.pixels_crc:
+            raise DamagedChunk
+        return pixels
 
     def chunk(self, receipt: Receipt) -> Rows:
-        """Raises DamagedChunk."""
-        columns = self.chunk_columns(receipt)
-        file = self.location / self.schema.pixels_key(receipt.index)
-        content = read_pixels(file, self._rows_end(receipt), receipt.pixels_crc)
-        return Rows(images_in(content, self.schema, columns), columns)
+        columns, pixels = self.chunk_columns(receipt), self.chunk_pixels(receipt)
+        if self.shape:
+            return Rows(pixels, columns)
+        shapes = np.column_stack([columns[name] for name in SHAPE_COLUMNS]).tolist()
+        images = [
+            np.frombuffer(content, np.uint8).reshape(shape if shape[2] > 1 else shape[:2])
+            for content, shape in zip(pixels, shapes, strict=True)
+        ]
+        return Rows(images, columns)
 
     def is_intact(self, receipt: Receipt) -> bool:
         try:
-            self.chunk_columns(receipt)
-            file = self.location / self.schema.pixels_key(receipt.index)
-            verify_pixels(file, self._rows_end(receipt), receipt.pixels_crc)
+            self.chunk(receipt)
         except DamagedChunk:
             return False
         return True
-
-    def _rows_end(self, receipt: Receipt) -> int:
-        """Where the padding of the chunk's file of pixels begins."""
-        size = receipt.sizes[self.schema.pixels_key(receipt.index)]
-        return (
-            size - 4 - (self.chunk_size - receipt.faces) * (prod(self.shape) if self.shape else 4)
-        )
 
     def columns(self, *names: str) -> Columns:
         """Whole columns. Rows that are not done have the fill value."""
@@ -201,6 +198,12 @@ class Store(Source):
             tuple(shape if shape[2] > 1 else shape[:2]): count
             for shape, count in zip(shapes, counts, strict=True)
         }
+
+    def row_bytes(self) -> Array:
+        """Return the size of each row's image, in bytes."""
+        if self.shape:
+            return np.full(self.count, np.prod(self.shape))
+        return np.asarray(np.prod([*self.columns(*SHAPE_COLUMNS).values()], axis=0, dtype=np.int64))
 
     def damage_error(self) -> RunFailed:
         return RunFailed(
