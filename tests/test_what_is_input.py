@@ -4,12 +4,15 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import daskfacesr
 from daskfacesr import Refused
 from tests.image_samples import saved, tar, write
 from tests.samples import read, write_folder
+from tests.scenes import HEAD, write_boxes
 
 MP4 = b"\0\0\0\x18ftypmp42\0\0\0\0mp42isom" + bytes(100)
 
@@ -104,3 +107,36 @@ def test_a_video_is_named_with_the_way_to_its_frames(run, small, source, caplog)
     assert "party.MP4" in caplog.text
     assert "ffmpeg" in caplog.text
     assert "litter" not in caplog.text
+
+
+def test_only_a_sharp_face_is_a_truth_to_score(caplog):
+    soft = HEAD.image.reduce(4).resize(HEAD.image.size, Image.Resampling.BICUBIC)
+    write_folder(Path("src"), [np.hstack([soft, HEAD.image])], ["a.png"])
+    boxes = write_boxes(Path("boxes.csv"), {"a.png": [[50, 53, 100, 113], [250, 53, 100, 113]]})
+    with caplog.at_level("INFO", "daskfacesr"):
+        daskfacesr.hallucinate("src", "out.zarr", boxes=boxes, simulate=True)
+    assert read("out.zarr", "name").tolist() == ["a.png#2"]
+    assert "Left out 1 large face" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("source", "sidecar"),
+    [("src", "a.png.xmp"), ("src/*.png", "A.XMP"), ("src/a.png", "a.xmp"), ("src.tar", "a.xmp")],
+)
+def test_a_sidecar_turns_its_picture_and_an_edit_of_it_is_a_change(unseen, source, sidecar):
+    write_folder(Path("src"), [face := unseen[0, :44]], ["a.png"])
+    for turn, expected in (6, np.rot90(face, -1)), (3, np.rot90(face, 2)), (None, face):
+        file = write(Path("src"), {sidecar: b'<x tiff:Orientation="%d"/>' % (turn or 1)}) / sidecar
+        if not turn:
+            file.unlink()
+        shutil.make_archive("src", "tar", "src")
+        assert daskfacesr.ingest(source, "faces.zarr").faces_computed == 1
+        assert np.array_equal(read("faces.zarr"), [expected])
+
+
+def test_a_bank_of_mixed_sizes_is_the_same_bank_at_any_chunk_size(unseen):
+    write_folder(Path("src"), [face[: 48 + 4 * (n % 2)] for n, face in enumerate(unseen[::4])])
+    options = {"method": "portrait", "parameters": {"steps": 1, "batch": 1}}
+    first = daskfacesr.fit("src", "model.zarr", chunk_size=12, **options)
+    shutil.rmtree("model.bank.zarr")
+    assert daskfacesr.fit("src", "model.zarr", chunk_size=1, **options).digest == first.digest

@@ -1,6 +1,7 @@
 """Turn photos into crops: a store has each photo's boxes, and a face store a row for each box."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -12,6 +13,7 @@ from daskfacesr.cluster import Cluster
 from daskfacesr.console import counted, log
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.imaging.boxes import HEAD, is_large
+from daskfacesr.imaging.color import over_white
 from daskfacesr.imaging.types import Faces
 from daskfacesr.io.listing import Listing, Paths
 from daskfacesr.io.location import Location, PathLike
@@ -19,6 +21,7 @@ from daskfacesr.io.source import OK
 from daskfacesr.io.tables import FaceTable, read_boxes
 from daskfacesr.limits import MOST_FACES_PER_PHOTO, WIDTH_OF_LARGE_FACE
 from daskfacesr.models.detector import Detector
+from daskfacesr.models.ready import is_sharp
 from daskfacesr.pipeline.diff import diff
 from daskfacesr.pipeline.ingest import FilePlan, Layout, make_face_rows, read_index
 from daskfacesr.pipeline.keep_good import report_problems
@@ -28,10 +31,11 @@ from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.store.schema import TEXT
 from daskfacesr.store.store import NO_IMAGE, Store
 
-_PHOTO_COLUMNS = {"boxes": TEXT, "encoding": TEXT}
+_PHOTO_COLUMNS = dict.fromkeys(("boxes", "blurred", "encoding"), TEXT)
 _PHOTO_COLUMNS |= dict.fromkeys(("faces", "width", "height", "file_crc"), "uint32")
 _PHOTOS_A_CHUNK, _CROPS_A_CHUNK = 64, 1024
-_WIDEST_FACE_TO_LEARN_FROM = 2 * WIDTH_OF_LARGE_FACE
+_TRUTHS = Crops(widest_face=2 * WIDTH_OF_LARGE_FACE)
+"""Cuts out the faces that are learned from or scored."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,8 @@ class FindFaces(OwnSize):
     label: ClassVar[str] = "detect"
 
     detector: Detector | None
+    learning_scale: int | None
+    """If given, `blurred` lists the numbers of the large faces that are not sharp."""
 
     def make(self, photo: Faces, cut: Any) -> tuple[Faces, Values]:
         boxes = self.detector.find(photo).tolist() if self.detector else cut
@@ -85,7 +91,16 @@ class FindFaces(OwnSize):
             )
         height, width = photo.shape[:2]
         values = {"boxes": json.dumps(boxes), "faces": len(boxes), "width": width, "height": height}
+        if self.learning_scale:
+            large = [n for n, box in enumerate(boxes, 1) if is_large(box, self.learning_scale)]
+            values["blurred"] = json.dumps([n for n in large if _is_blurred(photo, boxes[n - 1])])
         return NO_IMAGE, values
+
+
+def _is_blurred(photo: Faces, box: list[float]) -> bool:
+    with suppress(BadImage):  # a bad box fails later, in a row of its own
+        return not is_sharp(_TRUTHS.make(over_white(photo), box)[0])
+    return False
 
 
 def plan_photos(
@@ -96,6 +111,7 @@ def plan_photos(
     cluster: Cluster,
     prune: bool,
     is_copy: bool,
+    learning_scale: int | None,
 ) -> tuple[FilePlan, Layout]:
     """Plan the store that has a row for each photo."""
     make_rows = partial(_make_box_rows, read_boxes(finder.boxes)) if finder.boxes else None
@@ -105,7 +121,7 @@ def plan_photos(
     # An export lists them again, and their folder may hold far more than a pattern names.
     is_as_given = isinstance(given, Location) and plan.listing.root == listing.root
     attributes = {"listed": str(given if is_as_given else plan.listing.root)}
-    reader = FindFaces(detector=finder.detector, keeps_alpha=True)
+    reader = FindFaces(detector=finder.detector, keeps_alpha=True, learning_scale=learning_scale)
     return plan, Layout(reader, None, _PHOTO_COLUMNS, attributes, largest_chunk=_PHOTOS_A_CHUNK)
 
 
@@ -134,13 +150,13 @@ def plan_crops(
     if spec.learning_scale:
         from daskfacesr.models.adapt import FEWEST_PEOPLE
 
-        reader, useful = Crops(widest_face=_WIDEST_FACE_TO_LEARN_FROM), usable["photo"].nunique()
+        reader, useful = _TRUTHS, usable["photo"].nunique()
         if plan.stored.empty and useful < (fewest := FEWEST_PEOPLE if is_bank else 1):
             raise Refused(
                 f"{listing.root} has too few large faces to "
                 f"{'learn from' if is_bank else 'score'}: it takes {counted(fewest, 'photo')} with "
-                f"a face {WIDTH_OF_LARGE_FACE} pixels wide or more, and it has {useful}. Add such "
-                "photos, or just restore with the ready model, which needs none."
+                f"a sharp face {WIDTH_OF_LARGE_FACE} pixels wide or more, and it has {useful}. Add "
+                "such photos, or just restore with the ready model, which needs none."
             )
     sides = [max(box[2:4]) for box in usable["cut"]]
     row_bytes = int(3 * np.mean(np.square(np.clip(sides or [0], 0, 1e4) * HEAD)))
@@ -164,7 +180,8 @@ def _make_box_rows(table: FaceTable, plan: FilePlan) -> pd.DataFrame:
 
 def _make_crop_rows(photos: Store, plan: FilePlan) -> pd.DataFrame:
     """Give each face in `photos` a row, and each photo that failed one."""
-    columns, scale = photos.columns("status", "boxes"), plan.spec.learning_scale
+    columns = photos.columns("status", "boxes", *{"blurred"} & {*photos.schema.columns})
+    scale, left_out = plan.spec.learning_scale, 0
     row_of = diff(plan.files, read_index(photos)).stored_row
     failed = row_of[row_of.isin(np.flatnonzero(columns["status"] != OK))]
     # A photo can have faces here and yet have failed there, if that store was deleted.
@@ -178,9 +195,13 @@ def _make_crop_rows(photos: Store, plan: FilePlan) -> pd.DataFrame:
         if (status := columns["status"][row]) != OK:
             faces.append((at, "", None, status))
             continue
+        blurred = json.loads(columns["blurred"][row] or "[]") if "blurred" in columns else []
+        left_out += len(blurred)
         for number, box in enumerate(json.loads(columns["boxes"][row]), 1):
             if np.isnan(box[:4]).any():
                 faces.append((at, f"#{number}", box, "its box has an empty cell"))
-            elif not scale or is_large(box, scale):
+            elif not scale or (is_large(box, scale) and number not in blurred):
                 faces.append((at, f"#{number}", box, ""))
+    if scale and left_out:
+        log.info("Left out %s, too blurred or worn to be true.", counted(left_out, "large face"))
     return make_face_rows(plan.files, faces)

@@ -166,7 +166,7 @@ class Opener:
                 faces.require(spec)
                 output = exits.enter_context(self._side_store("photos", "photos"))
                 plan, layout = plan_photos(
-                    given, listing, output, finder, self.cluster, prune, is_copy
+                    given, listing, output, finder, self.cluster, prune, is_copy, learning_scale
                 )
             else:
                 plan = FilePlan(listing, faces, spec, self.cluster, prune, is_copy)
