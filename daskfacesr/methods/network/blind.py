@@ -138,7 +138,10 @@ def _remove_screens(images: Faces) -> tuple[Faces, Array]:
 
 def _put_back(restored: Faces, image: Faces, places: Array) -> Faces:
     """Show `image` as it was in the places whose fine detail is real, such as a caption."""
-    blended, box = Image.fromarray(restored), (0, 0, *np.divide(image.shape[1::-1], _PLACE))
+    blended, box = (
+        Image.fromarray(restored),
+        (0, 0, image.shape[1] / _PLACE, image.shape[0] / _PLACE),
+    )
     mask = Image.fromarray(to_uint8(255 * places))
     mask = mask.resize(blended.size, Image.Resampling.BILINEAR, box)
     blended.paste(Image.fromarray(image).resize(mask.size, Image.Resampling.BICUBIC), mask=mask)
