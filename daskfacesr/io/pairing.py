@@ -1,4 +1,4 @@
-"""Which of another tool's files belongs to which true face."""
+"""Pair another tool's files with the true faces, by their names."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from daskfacesr.imaging.types import Array
-from daskfacesr.io.image_files import has_image_suffix
+from daskfacesr.io.decode import has_image_suffix
 
 MISSING, AMBIGUOUS = -1, -2
 
@@ -15,11 +15,11 @@ MISSING, AMBIGUOUS = -1, -2
 _CUT = r"(?!(?<=\d)\d)(?!(?<=[^\W\d_])[^\W\d_])"
 _SAMPLE = 500
 _NEARLY_ALL = 0.75
-"""Enough to pass over a stray picture, and too many for a folder with two pictures of each face."""
+"""This share passes over a stray picture, but not over a second picture of each face."""
 
 
 def pair_names(wanted: Sequence[str], offered: Sequence[str]) -> Array:
-    """For each wanted name, the index of its offered one, or MISSING, or AMBIGUOUS.
+    """Return for each wanted name the position of its offered one, or MISSING, or AMBIGUOUS.
 
     Tools change the file type, and add the same start or end to every name. So `7_test.jpg`
     pairs with `7_test.png`, `7_test_x4.png` or `out_7.bmp`, by the one rule that pairs the most.
@@ -48,13 +48,13 @@ def _sample(stems: list[str]) -> list[str]:
 
 
 def _cores(stems: list[str], start: str, end: str) -> list[str]:
-    """What lies between `start` and `end`. Empty for a stem that lacks them."""
+    """Return what lies between `start` and `end` in each stem, or nothing if it lacks them."""
     pattern = re.compile(f"{re.escape(start)}{_CUT}(.*){_CUT}{re.escape(end)}", re.DOTALL)
     return [match[1] if match else "" for match in map(pattern.fullmatch, stems)]
 
 
 def _shared_affixes(stems: list[str], share: float) -> tuple[list[str], list[str]]:
-    """The starts, and the ends, that this share of the stems have. Shortest first."""
+    """Return the starts, and the ends, that this share of the stems have, shortest first."""
     cuts = [(stem, cut.start()) for stem in stems for cut in re.finditer(_CUT, stem)]
     starts, ends = (
         sorted(

@@ -1,4 +1,8 @@
-"""Rows of faces, wherever they are kept."""
+"""A `Source` is rows of faces, wherever they are kept.
+
+To add a kind of input, subclass it and return it from `pipeline.inputs.parse_input`. Image files
+need no Source of their own: a job ingests them into a store, which is one.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,21 +19,23 @@ from daskfacesr.io.location import Location
 
 OK = "ok"
 UNREADABLE = "input chunk"
-"""How the status of a row starts when its store, not the face, is at fault."""
+"""A row's status starts with this when its store, and not the face, is at fault."""
 _BLOCK_BYTES = 32 << 20
 
 Columns = dict[str, Array]
 Images = Faces | list[Faces]
-"""A batch of one size, or single images of any sizes."""
+"""Either a batch of one size, or single images of any sizes."""
 Shape = tuple[int, ...]
-"""Of one image: (H, W) or (H, W, channels)."""
+"""The shape of one image: (H, W) or (H, W, channels)."""
 
 
 @dataclass(frozen=True)
 class Rows:
+    """Some images, with a column of values for each thing that is known about them."""
+
     images: Images
     columns: Columns
-    """`name`, `subject` and `status`, and whatever else the source knows."""
+    """It always has `name`, `subject` and `status`."""
 
     def __len__(self) -> int:
         return len(self.columns["name"])
@@ -60,7 +66,7 @@ class Rows:
 
 
 def group_by_shape(images: Images) -> Iterator[tuple[Array, Faces]]:
-    """The positions of the images of each shape, with those images as one batch."""
+    """Yield the positions of the images of each shape, with those images as one batch."""
     if isinstance(images, np.ndarray):
         yield np.arange(len(images)), images
         return
@@ -72,11 +78,13 @@ def group_by_shape(images: Images) -> Iterator[tuple[Array, Faces]]:
 
 
 class Source(ABC):
+    """Faces that workers can read a slice at a time. It is pickled into their tasks."""
+
     location: Location | None = None
-    """None for an array in memory."""
+    """This is None for an array in memory."""
     count: int
     shape: Shape | None
-    """None if each face has its own."""
+    """This is None if each face has its own shape."""
     chunk_size: int
     is_named: bool = False
     """Whether a row is known by its name. Otherwise it is known by its position."""
@@ -87,33 +95,33 @@ class Source(ABC):
 
     @abstractmethod
     def labels(self, rows: slice) -> Columns:
-        """The columns alone."""
+        """Return the columns of some rows, without reading their images."""
 
     @abstractmethod
     def read(self, rows: slice) -> Rows:
-        """Rows in a damaged chunk come back black, with the reason in their status."""
+        """Read some rows. Those in a damaged chunk are black, with the reason in their status."""
 
     def part(self, rows: slice) -> "Part":
         return Part(self, rows)
 
     def version(self, rows: slice) -> str:
-        """Text that changes whenever these rows do. Empty if only reading them can tell."""
+        """Return text that changes whenever these rows do, or none if only reading can tell."""
         return ""
 
     def shapes(self) -> Mapping[Shape, int]:
-        """How many usable faces have each shape."""
+        """Return how many usable faces have each shape."""
         assert self.shape
         return {self.shape: self.count}
 
     @property
     def block(self) -> int:
-        """Whole chunks, about 32 MiB of them: the cheapest unit to read."""
+        """Return how many rows are cheapest to read at once: about 32 MiB of whole chunks."""
         if not self.shape:
             return self.chunk_size
         return self.chunk_size * max(1, _BLOCK_BYTES // (self.chunk_size * prod(self.shape)))
 
     def take(self, rows: Array) -> Rows:
-        """Some rows, in any order, holding one block in memory at a time."""
+        """Read some rows, in any order, holding one block in memory at a time."""
         order = np.argsort(rows, kind="stable")
         rising = rows[order]
         parts = []
@@ -147,7 +155,7 @@ def require_readable(source: Source, status: Array) -> None:
 
 
 def face_shape(array: Any, what: object) -> Shape:
-    """The shape of one face of an array, refusing an array that does not hold faces."""
+    """Return the shape of one face of an array, or refuse an array that does not hold faces."""
     if array.dtype != np.uint8:
         raise Refused(f"{what} holds {array.dtype} values. Convert them to uint8, 0 to 255.")
     if array.ndim < 3 or array.shape[3:] not in ((), (1,), (3,)):
@@ -160,7 +168,7 @@ def face_shape(array: Any, what: object) -> Shape:
 
 
 def label_rows(given: Mapping[str, Any], rows: slice, count: int) -> Columns:
-    """Without labels, a row is named by its number, is its own person, and is ok."""
+    """Fill in missing labels: a row is named by its number, is its own person, and is ok."""
     columns = {name: strings(values[rows]) for name, values in given.items()}
     if "name" not in columns:
         numbers = np.arange(*rows.indices(count)).astype(np.dtypes.StringDType())
@@ -173,9 +181,9 @@ LABELS = ("name", "subject", "status")
 
 
 class ArraySource(Source):
-    """`computed` turns a slice of the array into NumPy, on the driver or in a task."""
+    """A caller's NumPy, Dask or xarray array. `compute` turns a slice of it into NumPy."""
 
-    def __init__(self, array: Any, computed: Callable[[Any], Array]) -> None:
+    def __init__(self, array: Any, compute: Callable[[Any], Array]) -> None:
         self.given: dict[str, Array] = {}
         if hasattr(array, "dims"):
             holder, array = array, array["images"] if hasattr(array, "data_vars") else array
@@ -186,7 +194,7 @@ class ArraySource(Source):
                 if name in known and known[name].dims == array.dims[:1]
             }
             array = array.data
-        self.array, self.computed = array, computed
+        self.array, self.compute = array, compute
         self.shape, self.count = face_shape(array, "The array"), array.shape[0]
         self.chunk_size = getattr(array, "chunksize", (1,))[0]
         self.is_named = "name" in self.given
@@ -198,19 +206,19 @@ class ArraySource(Source):
         return self.part(rows).content
 
     def part(self, rows: slice) -> Part:
-        """It carries its own slice, not the whole array."""
-        return Part(_Slice(self.array[rows], self.labels(rows), self.computed), rows)
+        """Return a part that carries only its own slice of the array to its worker."""
+        return Part(_Slice(self.array[rows], self.labels(rows), self.compute), rows)
 
 
 @dataclass
 class _Slice(Source):
     array: Any
     columns: Columns
-    computed: Callable[[Any], Array]
+    compute: Callable[[Any], Array]
 
     def labels(self, rows: slice) -> Columns:
         return self.columns
 
     def read(self, rows: slice) -> Rows:
-        images = self.computed(self.array)
+        images = self.compute(self.array)
         return Rows(images[..., 0] if images.shape[3:] == (1,) else images, self.columns)

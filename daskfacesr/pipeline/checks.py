@@ -1,10 +1,10 @@
-"""Refusals that need only paths and shapes, so that they come before any work."""
+"""Refuse what the sizes alone show to be impossible, before any work is done."""
 
 import re
 from collections import Counter
 
 from daskfacesr import limits
-from daskfacesr.cluster.machine import driver_memory
+from daskfacesr.cluster import driver_memory
 from daskfacesr.console import gibibytes, log
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Size
@@ -25,7 +25,7 @@ def require_face_size(size: Size, what: str) -> None:
 def check_bank(
     count: int, size: Size, recipe: Recipe, what: object, *, broadcast: bool = False
 ) -> Size:
-    """The size of the faces that a model of this bank makes."""
+    """Refuse a bank that cannot be fitted, or return the size of the faces that its model makes."""
     scale, method = recipe.scale, recipe.method
     require_face_size(size, f"The faces in {what}")
     large = size.reduced(scale).enlarged(scale)
@@ -57,7 +57,7 @@ def check_bank(
 
 
 def check_input(sizes: Counter[Size], what: object, model: Model, *, simulate: bool) -> None:
-    """Refuses input of which the model cannot take the most. The rest fails face by face."""
+    """Refuse an input if the model cannot take half of it. A smaller part fails face by face."""
     large, scale = model.large_size, model.recipe.scale
     if not large or not sizes.total():
         return

@@ -68,7 +68,11 @@ class Layout:
 
 @dataclass
 class FilePlan:
-    """What a run has to do about some files. Nothing is written until `run`."""
+    """What a run has to do about some files. Nothing is written until `run`.
+
+    It holds four indexes: the listed `files`, the `rows` that they should give, the `stored` rows,
+    and the `unread` part of `rows`. In each, `photo` is the name of the row's file.
+    """
 
     listing: Listing
     output: Output
@@ -94,7 +98,7 @@ class FilePlan:
         self.files = files.assign(photo=files["name"], cut=None)
         # A link into a missing mount has vanished: its fault must not replace its result.
         self.set_aside(self.files["fault"] == BROKEN_LINK)
-        self.rows = self.make_rows(self) if self.make_rows else self.files
+        self._want(self.make_rows(self) if self.make_rows else self.files)
         self._not_images: list[int] = []
         if has_moved and not (self.is_known or self._is_same_archive()):
             self.start_afresh(f"was made from other files than those in {root}")
@@ -113,14 +117,6 @@ class FilePlan:
         self.output.conflict(conflict)
         self.__post_init__()
 
-    def find_unread(self) -> pd.DataFrame:
-        """Return the rows that are new or changed, or failed: the cause may have been put right."""
-        changes = diff(self.rows, self.stored)
-        rows = self.rows.assign(row=changes.stored_row)
-        is_kept = rows.index.isin(changes.kept.index)
-        is_retry = rows["row"].isin(self.stored.index[self.stored["needs_retry"]])
-        return rows.assign(is_stale=~is_kept & ~is_retry)[~is_kept | is_retry]
-
     def inspect(
         self, *, sizes: bool = False, color: bool = False, sample: int | None = None
     ) -> Survey:
@@ -135,23 +131,25 @@ class FilePlan:
                 "--prune would remove every row. Check the path and the mount, or add --overwrite "
                 "to start afresh."
             )
-        unread = self.find_unread().drop_duplicates("photo")
+        unread = self.unread.drop_duplicates("photo")
         unread = unread.assign(name=unread["photo"])
-        unnamed = unread[np.array([not has_image_suffix(n) for n in unread["name"]], bool)]
-        unnamed = unnamed if self.is_copy else unnamed[~self._has_good_row(unnamed)]
-        pairs = zip(unnamed["name"], unnamed["version"], strict=True)
+        # A file without an image's suffix is opened once, to see whether it is one.
+        is_doubtful = ~unread["name"].map(has_image_suffix).astype(bool)
+        doubtful = unread[is_doubtful & (self.is_copy | ~self._has_good_row(unread))]
+        pairs = zip(doubtful["name"], doubtful["version"], strict=True)
         marks = {name: version ^ zlib.crc32(name.encode()) for name, version in pairs}
         known = {*self._read_not_images()}
         dropped = {name for name, mark in marks.items() if mark in known}
-        is_wanted = unread["name"].isin(marks).to_numpy(copy=True)
-        is_wanted[evenly(len(unread), sample or len(unread)) if sizes or color else []] = True
-        wanted = unread[is_wanted & ~unread["name"].isin(dropped)]
-        found = survey(self.listing.reader, wanted, sizes, self.cluster)
+        chosen = unread.index[evenly(len(unread), sample or len(unread)) if sizes or color else []]
+        wanted = unread.loc[doubtful.index.union(chosen)]
+        found = survey(
+            self.listing.reader, wanted[~wanted["name"].isin(dropped)], sizes, self.cluster
+        )
         if sample and sample < len(unread) and not found.sizes:
             return self.inspect(sizes=sizes, color=color)
-        dropped |= found.not_images & marks.keys()
-        self.rows = self.rows[~self.rows["photo"].isin(dropped)] if dropped else self.rows
-        self._not_images = sorted({*self._not_images, *map(marks.__getitem__, dropped)})
+        if dropped := dropped | (found.not_images & marks.keys()):
+            self._want(self.rows[~self.rows["photo"].isin(dropped)])
+            self._not_images = sorted(marks[name] for name in dropped)
         if not self.stored["is_ok"].any() and not len(found.sizes if sizes or color else self.rows):
             cause = f" ({found.first_problem})" if found.first_problem else ""
             advice = self.listing.notes or ["Check the path."]
@@ -184,8 +182,16 @@ class FilePlan:
         self.problems.update(problems)
         return store, replace(summary, stale=len(self.problems))
 
+    def _want(self, rows: pd.DataFrame) -> None:
+        """Take these as the wanted rows. A failed one is read again: its cause may have gone."""
+        changes = diff(rows, self.stored)
+        is_changed = ~rows.index.isin(changes.kept.index)
+        is_retry = changes.stored_row.isin(self.stored.index[self.stored["needs_retry"]])
+        unread = rows.assign(row=changes.stored_row, is_stale=is_changed & ~is_retry)
+        self.rows, self.unread, self._gone = rows, unread[is_changed | is_retry], changes.vanished
+
     def _fill(self, layout: Layout) -> Summary:
-        output, cluster, unread = self.output, self.cluster, self.find_unread()
+        output, cluster, unread = self.output, self.cluster, self.unread
         places, order, count, vanished = self._assign_rows(unread["row"].to_numpy(copy=True))
         guess = layout.row_bytes or 8 * int(self.rows["size"].sum()) // max(1, len(self.rows))
         row_bytes = prod(layout.shape) if layout.shape else guess
@@ -221,7 +227,7 @@ class FilePlan:
         Return all the places, the stored rows that stay if any must move, the number of rows, and
         how many of them have vanished.
         """
-        gone, before = diff(self.rows, self.stored).vanished, self._stored_count
+        gone, before = self._gone, self.output.table.count if self.output.table else 0
         unlisted = tuple(f"{name}/" for name, _ in self.listing.unreadable)
         # A failed row holds no result, and a file that is still there has lost this face.
         stays = gone["is_ok"] & (not self.prune) & ~gone["photo"].isin(self.files["photo"])
@@ -243,20 +249,18 @@ class FilePlan:
         inner, outer = sorted([before, listing.root], key=lambda place: -len(place.url))
         if outer / (relative := inner.relative_to(outer)) != inner:
             return False
-        prefix, files, stored = f"{relative}/", listing.files, self.stored
-        if inner is before:
-            stored = stored.assign(name=prefix + stored["name"], photo=prefix + stored["photo"])
-        else:
-            files = files.assign(name=prefix + files["name"])
-        if not (stored["is_ok"] & stored["photo"].isin(files["name"])).any():
-            return False
-        if not self.is_copy:  # a copy takes the names that a new store would have
-            unreadable = [
-                (prefix * (inner is not before) + n, why) for n, why in listing.unreadable
-            ]
+        # Only the names from the inner folder change.
+        old, new = (f"{relative}/" if side is inner else "" for side in (before, listing.root))
+        stored = self.stored.assign(
+            name=old + self.stored["name"], photo=old + self.stored["photo"]
+        )
+        files = listing.files.assign(name=new + listing.files["name"])
+        is_shared = (stored["is_ok"] & stored["photo"].isin(files["name"])).any()
+        if is_shared and not self.is_copy:  # a copy takes the names that a new store would have
+            unreadable = [(new + name, reason) for name, reason in listing.unreadable]
             self.listing = listing._replace(root=outer, files=files, unreadable=unreadable)
-            self.stored, self._prefix = stored, prefix * (inner is before)
-        return True
+            self.stored, self._prefix = stored, old
+        return bool(is_shared)
 
     def _is_same_archive(self) -> bool:
         """Compare some files' content with their rows. A source may move, but not be swapped."""
@@ -270,16 +274,11 @@ class FilePlan:
                 return any(checksum_row(crc, one, file.cut) == crcs[row] for one in sidecars)
             return False
 
-        images = self.rows[np.array([*map(has_image_suffix, self.rows["photo"])], bool)]
         return is_same_input(
             diff(self.rows, good).stored_row,
-            min(len(good), len(images) or len(good)),
+            min(len(good), sum(map(has_image_suffix, self.rows["photo"])) or len(good)),
             lambda rows: [*map(is_same, self.rows.loc[rows.index].itertuples(), rows)],
         )
-
-    @property
-    def _stored_count(self) -> int:
-        return self.output.table.count if self.output.table else 0
 
     def _has_good_row(self, files: pd.DataFrame) -> pd.Series:
         return files["photo"].isin(self.stored["photo"][self.stored["is_ok"]])
@@ -405,7 +404,10 @@ def plan_near_sizes(plan: FilePlan, sample: int | None = 256) -> Layout:
     sizes = Counter() if len(plan.stored) else found.sizes
     if not shape:
         return Layout(OwnSize(most_pixels=1 << 20), sizes=sizes)
-    reader, is_guess = OneSize(shape=(*shape,), resizes=False), len(plan.rows) > (sample or np.inf)
+    reader, is_guess = (
+        OneSize(shape=(*shape,), resizes=False),
+        len(plan.unread) > (sample or np.inf),
+    )
     return Layout(reader, (*shape,), sizes=sizes, is_guess=is_guess)
 
 

@@ -172,7 +172,7 @@ class Opener:
                 plan = FilePlan(listing, faces, spec, self.cluster, prune, is_copy)
                 layout = plan_layout(plan)
             if self.before_reading and role == "input":
-                self.before_reading(listing.reader, plan.find_unread())
+                self.before_reading(listing.reader, plan.unread)
             if finder:
                 photos = plan.run(layout)[0]
                 counts = count_photos(photos)
