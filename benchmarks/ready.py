@@ -10,24 +10,28 @@ import click
 import numpy as np
 from PIL import Image
 from skimage import data
-from skimage.color import rgb2lab
 
-from benchmarks.reductions import REDUCTIONS, Reduction, gains, large_images, sharpened
+from benchmarks.reductions import REDUCTIONS, Reduction, bicubic, gains, large_images, sharpened
 from benchmarks.timing import show
+from benchmarks.wear import jpeg
 from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.models.ready import ready_model
 
-_TONES = {"over 41": 41, "28 to 41": 28, "10 to 28": 10, "under 10": -90}
-_CHEEKS = np.s_[60:70, np.r_[24:34, 66:76]]
-_HEAD, _FACE_WIDTH = (135, 110, 315, 340), 128
+_HEAD, _FACE_WIDTH = (135, 110, 303, 326), 128
 """In a photo, in pixels."""
-_SMALL_FACE_WIDTHS = (12, 16, 24, 32, 64, 128)
+_SMALL_FACE_WIDTHS = (12, 16, 24, 32, 64)
 
 
-def typology_angle(face: Image.Image) -> float:
-    """The individual typology angle of the cheeks, in degrees. It falls as skin gets darker."""
-    lightness, _, yellowness = np.median(rgb2lab(np.asarray(face)[_CHEEKS]), axis=(0, 1))
-    return float(np.degrees(np.arctan2(lightness - 50, yellowness)))
+def cut_from_jpeg(photo: Image.Image, offset: int) -> Reduction:
+    """Return a reduction of `photo`'s head that lies `offset` pixels from a JPEG's blocks."""
+
+    def reduce(head: Image.Image, scale: int) -> Image.Image:
+        left, top = (edge - offset * scale for edge in _HEAD[:2])
+        around = photo.crop((left, top, left + 288, top + 288))
+        box = offset, offset, offset + head.width // scale, offset + head.height // scale
+        return jpeg(bicubic(around, scale), 40).crop(box)
+
+    return reduce
 
 
 def half_in_shadow(face: Image.Image) -> Image.Image:
@@ -38,7 +42,7 @@ def half_in_shadow(face: Image.Image) -> Image.Image:
 
 @click.command(help=__doc__)
 @click.argument("london", type=click.Path(exists=True, path_type=Path))
-@click.option("--scale", type=click.Choice(["2", "4"]), default="4", show_default=True)
+@click.option("--scale", type=click.Choice(["2", "3", "4", "8"]), default="4", show_default=True)
 def main(london: Path, scale: str) -> None:
     model = ready_model(int(scale))
 
@@ -53,18 +57,15 @@ def main(london: Path, scale: str) -> None:
         show([title, "images", *REDUCTIONS], rows)
 
     faces = large_images(london / "aligned" / "test")
-    angles = [typology_angle(face) for face in faces]
-    tones = [next(name for name, least in _TONES.items() if angle > least) for angle in angles]
-    table(
-        "skin tone, ITA",
-        {
-            name: [f for f, tone in zip(faces, tones, strict=True) if tone == name]
-            for name in _TONES
-        },
-    )
-
     people = sorted({path.stem[:3] for path in (london / "aligned" / "test").glob("*.png")})
-    heads = [Image.open(london / "photos" / f"{person}_03.jpg").crop(_HEAD) for person in people]
+    photos = [Image.open(london / "photos" / f"{person}_03.jpg") for person in people]
+    heads = [photo.crop(_HEAD) for photo in photos]
+
+    def gain_at(offset: int) -> str:
+        each = [gains(model, [x.crop(_HEAD)], cut_from_jpeg(x, offset), int(scale)) for x in photos]
+        return f"{np.mean(each):.2f}"
+
+    show(["offset from the blocks", *"0123"], [["JPEG 40", *map(gain_at, range(4))]])
 
     def at_width(width: int) -> list[Image.Image]:
         size = [round(side * width * int(scale) / _FACE_WIDTH) for side in heads[0].size]

@@ -18,8 +18,8 @@ from daskfacesr.methods.network.trainer import Loss, Schedule
 from recipes.wear import wear
 
 SCHEDULE = Schedule(steps=15_500, batch=24, shard=24, rate=0.005, decay=0.05, seed=0)
-CLOSE_UPS_FROM, PERCEPTUAL_FROM = 5000, 12_500
-_PERCEPTUAL_WEIGHT, _WINDOW, _WINDOWS = 14, 56, 5
+CLOSE_UPS_FROM, PERCEPTUAL_FROM = 5000, 10_000
+_PERCEPTUAL_WEIGHT, _WINDOW, _WINDOWS = 16, 56, 6
 _SIDES = (96, 96, 116, 136)
 _PLANE_WEIGHTS = torch.tensor([1, 0.3, 0.3]).repeat_interleave(CELL**2)
 
@@ -56,10 +56,12 @@ def make_losses(
 
     A large face is smoother than a small one. Without close-ups, the network sharpens it too much.
     """
-    lpips = LPIPS(terms=4)
+    lpips = LPIPS(terms=4).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def measure_loss(step: int, random: Generator, crops: int) -> Tensor:
         side = _SIDES[random.integers(len(_SIDES))]
+        if step >= PERCEPTUAL_FROM:  # LPIPS takes most of a step's time
+            crops = 2 * crops // 3
         among = pictures + close_ups if step >= CLOSE_UPS_FROM else pictures
         batches = draw_examples(among, side, round(crops * (_SIDES[0] / side) ** 2), random)
         worn, sharp = (tensor(batch.transpose(0, 3, 1, 2)) for batch in batches)
