@@ -13,6 +13,7 @@ from daskfacesr.methods.method import Method
 from daskfacesr.methods.nedi import Nedi
 from daskfacesr.methods.neighbor import Neighbor
 from daskfacesr.methods.net import Net
+from daskfacesr.methods.outside import Outside
 from daskfacesr.methods.portrait import Portrait
 from daskfacesr.methods.residue import Residue
 from daskfacesr.methods.residue_paper import ResiduePaper
@@ -41,13 +42,13 @@ METHODS = {method.name: method for method in _ALL}
 
 
 ENTRY_POINTS = "daskfacesr.methods"
-_given: dict[str, type[Method]] = {}
-"""The classes of instances passed in this process, so that their stores can be read back."""
+_unlisted: dict[str, type[Method]] = {Outside.name: Outside}
+"""Methods that stores may name but `--help` does not, with any class passed in this process."""
 
 
 def find_method(name: str) -> type[Method]:
-    """A built-in method, else the one that an installed package offers under this name."""
-    if known := METHODS.get(name, _given.get(name)):
+    """Return the built-in method of this name, or else the one that a package offers."""
+    if known := METHODS.get(name, _unlisted.get(name)):
         return known
     from importlib.metadata import entry_points  # reads every installed package's metadata
 
@@ -80,7 +81,7 @@ def find_method(name: str) -> type[Method]:
 
 
 def make_method(method: str | Method, parameters: Mapping[str, object]) -> Method:
-    """A method by name, or a copy of one, with these parameters: values or their text."""
+    """Return a method by name, or a copy of one, with these parameters as values or as text."""
     if not isinstance(method, str | Method):
         raise Refused(f"The method is {method!r}. Give a name, or an instance of a Method.")
     base = find_method(method)() if isinstance(method, str) else method
@@ -92,7 +93,7 @@ def make_method(method: str | Method, parameters: Mapping[str, object]) -> Metho
             "Set another `name` in its class."
         )
     if base is method:
-        _given[base.name] = type(base)
+        _unlisted[base.name] = type(base)
     names = [spec.name for spec in fields(base)]
     for key in parameters:
         if key not in names:

@@ -148,6 +148,10 @@ class Method(ABC):
         restore = self.bind(arrays)
         return lambda faces, hints: Restored(restore(faces), {})
 
+    def limit_chunk(self, pixels: float) -> int:
+        """Return the most faces that a chunk should hold, if each has so many input pixels."""
+        return self.largest_chunk
+
     def require_device(self, device: str) -> None:
         """Refuse any device but the CPU, unless the method can use one."""
         if device != "cpu" and type(self).bind_on is Method.bind_on:

@@ -7,7 +7,6 @@ from hashlib import sha256
 from importlib.util import find_spec
 from numbers import Real
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -32,8 +31,8 @@ _GET_THE_FILE = (
 class Detector:
     """Finds faces with YuNet. It carries the weights, so that workers need no file or package."""
 
-    onnx: Any = field(repr=False)
-    origin: str = ""
+    onnx: bytes = field(repr=False)
+    origin: str
     """Where the weights came from, as a store records it."""
     min_confidence: float = MIN_CONFIDENCE
 
@@ -48,12 +47,6 @@ class Detector:
         onnx = _download() if onnx is None else onnx
         _load_network(onnx)
         return cls(onnx, f"file {sha256(onnx).hexdigest()[:12]}", float(least))
-
-    def require(self) -> None:
-        vars(self).update(vars(self.load(self.onnx)))
-
-    def __call__(self, photo: Faces) -> Array:
-        return self.find(photo)[:, :5]
 
     @property
     def identity(self) -> str:

@@ -283,7 +283,7 @@ class Model:
         def run(faces: Faces) -> Faces:
             return self._run(faces, Hints.unknown(len(faces))).images
 
-        seen = look(self.arrays, luminance(small))
+        seen = look(self.arrays, luminance(small), luminance(given))
         if "trust_most" in self.arrays:
             trust = trust_of(self.arrays, seen)
             images = restore_guarded(self.arrays, run, small, given, seen, trust)

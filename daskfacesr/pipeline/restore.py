@@ -18,7 +18,6 @@ from daskfacesr.imaging.boxes import (
     auto_scale,
     count_turns,
     framed,
-    is_large,
 )
 from daskfacesr.imaging.color import as_rgb, luminance, over_white, split_alpha
 from daskfacesr.imaging.degrade import Degradation
@@ -38,7 +37,7 @@ from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
 from daskfacesr.methods.method import Hints, Restored
 from daskfacesr.models.model import Model
 from daskfacesr.pipeline.fill import KILLED
-from daskfacesr.pipeline.readers import BOX_COLUMNS, CROP_COLUMNS
+from daskfacesr.pipeline.readers import CROP_COLUMNS
 from daskfacesr.store.chunk_writer import Batch
 from daskfacesr.store.schema import PENDING, Schema
 from daskfacesr.store.store import NO_IMAGE
@@ -46,6 +45,7 @@ from daskfacesr.store.store import NO_IMAGE
 BATCH_BYTES = 6 << 20
 """How much output is made and written at a time. More would outgrow the reused page cache."""
 _BAND_PIXELS = 4 << 20
+_NO_LANDMARKS = "it has no landmarks to align it by; restore into a new output with --detect"
 
 
 class Share(NamedTuple):
@@ -108,6 +108,10 @@ class Restore:
         small = size.reduced(self.degradation.scale)
         return self.model.output_size(small) if self.model.small_size in (None, small) else None
 
+    def limit_chunk(self, row_bytes: int) -> int:
+        """Return the most rows that a chunk should hold, if each result has so many bytes."""
+        return self.model.recipe.method.limit_chunk(row_bytes / 3 / self.model.recipe.scale**2)
+
     def compute(self, item: Share, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
         with watch("read"):
             found = self._read(item)
@@ -163,12 +167,9 @@ class Restore:
         if self.by_scale:
             columns["scale"] = _choose_scales(found)
         wanted = found.ok
-        # A ready model that cannot tell which faces need nothing would harm the large ones.
-        is_blind = "kept" in self.model.columns
-        if self._is_of_photos and self.model.bank_digest == "ready" and not is_blind:
-            boxes = np.column_stack([columns[name] for name in BOX_COLUMNS])
-            columns["kept"][:] = wanted & [is_large(box, self.model.recipe.scale) for box in boxes]
-            wanted &= columns["kept"] == 0
+        if self.model.recipe.method.faces_only and "crop_x" in columns:
+            unplaced = wanted & np.isnan(_locate_faces(columns, 1).landmarks).any(axis=(1, 2))
+            columns["status"][unplaced], wanted = _NO_LANDMARKS, wanted & ~unplaced
         for step, positions, faces in self._group(found, wanted, columns.get("scale")):
             if not step.output_size(size := Size.of(faces)):
                 columns["status"][positions] = step._explain_refusal(size)

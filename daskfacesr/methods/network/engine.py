@@ -22,10 +22,11 @@ _FATAL_ONLY = 4
 """Its log would repeat, on stderr, the errors that it raises."""
 
 
-def session(onnx: bytes, *, pooled: bool = True, device: str = "cpu") -> Any:
+def session(onnx: bytes, *, pooled: bool = True, device: str = "cpu", checked: bool = False) -> Any:
     """Load a network to run on one thread. Several threads may call its `run` at once.
 
     A pool of memory spares large images their page faults, but grows under many small shapes.
+    `checked` leaves out the fastest kernels, in which too small an input can crash the process.
     """
     provider = _find_provider(device, onnxruntime.get_available_providers())
     if not provider:
@@ -36,6 +37,8 @@ def session(onnx: bytes, *, pooled: bool = True, device: str = "cpu") -> Any:
     # It would keep a memory plan for each input shape that it has seen.
     options.enable_mem_pattern = False
     options.enable_cpu_mem_arena = pooled
+    if checked:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.add_session_config_entry("session.load_model_format", "ONNX")
     try:
         _require_self_contained(onnx)
@@ -50,6 +53,7 @@ def session(onnx: bytes, *, pooled: bool = True, device: str = "cpu") -> Any:
     # A provider whose libraries or driver are missing is dropped, with only a line in the log.
     if provider not in loaded.get_providers():
         raise _missing(device)
+    loaded._model_bytes = None  # a copy of the whole file, kept only for changing providers
     return loaded
 
 
