@@ -117,7 +117,7 @@ run_options = _together(
     overwrite,
 )
 chunk_size = click.option(
-    "--chunk-size", type=int, help="Faces per chunk of a new store. Default: up to 96 MiB of them."
+    "--chunk-size", type=int, help="Faces per chunk of a new store. Default: up to 30 MiB of them."
 )
 prune = click.option("--prune", is_flag=True, help="Remove the rows whose source has vanished.")
 image_format = click.option(

@@ -16,6 +16,7 @@ from daskfacesr.imaging.resample import cover
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods.eigen import Eigen
 from tests.samples import farthest, modified, read, tinted, write_folder
+from tests.scenes import HEAD
 from tests.stored_comparison import OPTIONS
 
 NAMES = [f"{number}.png" for number in range(1, 7)]
@@ -247,10 +248,10 @@ def test_true_faces_may_be_as_large_as_simulate_takes(unseen, tmp_path, out):
     assert (found.exit_code, found.rows["itself"].faces) == (0, 2)
 
 
-def test_the_faces_in_photos_score_as_they_do_under_simulate(unseen, tmp_path, out):
-    folder = write_folder(tmp_path / "photos", cover(unseen[:2], Size(224, 176)))
+def test_the_faces_in_photos_score_as_they_do_under_simulate(tmp_path, out):
+    folder = write_folder(tmp_path / "photos", [np.asarray(HEAD.image)] * 2)
     boxes = tmp_path / "boxes.csv"
-    boxes.write_text("name,x,y,width,height\n000.png,20,50,130,150\n001.png,25,45,120,150\n")
+    boxes.write_text("name,x,y,width,height\n000.png,50,53,100,113\n001.png,52,53,100,110\n")
     options = {"boxes": boxes, "strength": 0.5}
     row = daskfacesr.compare(folder, out, **options).rows["ready"]
     alone = daskfacesr.hallucinate(folder, tmp_path / "alone.zarr", simulate=True, **options)

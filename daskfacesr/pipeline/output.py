@@ -4,6 +4,9 @@ import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
+from functools import partial
+
+import numpy as np
 
 from daskfacesr.cluster import Cluster
 from daskfacesr.console import gibibytes
@@ -17,11 +20,12 @@ from daskfacesr.limits import LARGEST_CHUNK_BYTES
 from daskfacesr.pipeline.rebuild import rebuilt
 from daskfacesr.pipeline.spec import Spec
 from daskfacesr.store import groups
-from daskfacesr.store.schema import Schema
+from daskfacesr.store.schema import Schema, cap_chunk_size
 from daskfacesr.store.staging import Staging
 from daskfacesr.store.store import Store
 
-_CHUNK_BYTES = 96 << 20
+# Below 32 MiB, malloc reuses a chunk's buffers; fresh pages would add a third to `residue`'s time.
+_CHUNK_BYTES = 30 << 20
 _OUTGROWN = 2
 """A growing table gets longer chunks once a new one's would be this many times as long."""
 
@@ -80,11 +84,16 @@ class Output:
         order: Array | None,
         attributes: groups.Attributes,
         cluster: Cluster,
+        row_bytes: Array | None = None,
     ) -> Store:
         """Create or resize the store, so that it has `count` rows with the earlier ones among them.
 
         `order` gives the earlier row that each row is, or -1. None leaves all where they are.
+        `row_bytes` is about the size of each row's image, in a store of many sizes.
         """
+        sizes = np.zeros(0) if row_bytes is None or schema.shape else row_bytes
+        cap = partial(cap_chunk_size, row_bytes=sizes)
+        chunk_size = cap(chunk_size)
         if not (table := self.table):
             identity = groups.clear(self.location, self.kind, [schema.pixels, *schema.columns])
             layout = schema.attributes(count) | {"chunk_size": chunk_size, "created": True}
@@ -93,9 +102,9 @@ class Output:
             table.save()
             return table
         if asked_before := table.attributes.get("asked_chunk_size"):
-            chunk_size = min(asked_before, count)
+            chunk_size = cap(min(asked_before, count))
         if count <= table.count or chunk_size < _OUTGROWN * table.chunk_size:
-            chunk_size = table.chunk_size
+            chunk_size = cap(table.chunk_size)
         if order is not None or (schema.shape, chunk_size) != (table.shape, table.chunk_size):
             table = rebuilt(table, schema, chunk_size, order, cluster)
         if count != table.count:
@@ -135,7 +144,7 @@ def asked_overwrite(cluster: Cluster) -> Overwrite:
 
 
 def choose_chunk_size(count: int, row_bytes: int, largest: int, cluster: Cluster) -> int:
-    """Aim at 96 MiB of output in a chunk, but at enough chunks to keep every worker busy."""
+    """Aim at 30 MiB of output in a chunk, but at enough chunks to keep every worker busy."""
     # Asked in any case: no store is created unless the cluster is there to fill it.
     threads, row_bytes = cluster.threads, max(1, row_bytes)
     if (asked := cluster.options.chunk_size) is None:

@@ -11,7 +11,6 @@ from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import READY
-from daskfacesr.pipeline.choose_model import choose_model
 
 
 def check_mode(
@@ -29,10 +28,6 @@ def check_mode(
         )
     if len(given) > 1:
         raise Refused("--bank and --model each choose the model. Give one of them.")
-
-
-def saved_or_ready(model: PathLike | Model | None, scale: int | None) -> Model:
-    return choose_model(model, scale=scale)
 
 
 def is_fitted(model: Any) -> bool:
