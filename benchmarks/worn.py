@@ -15,14 +15,15 @@ import torch
 from PIL import Image
 from skimage.color import rgb2lab
 
+from benchmarks.peers import at_best_batch, load_peer
 from benchmarks.reductions import Upscaler, large_images
 from benchmarks.timing import describe_machine, rates, show
 from benchmarks.wear import WEAR, Wear, enlarged, interlaced, printed
 from daskfacesr.evaluate.metrics import psnr
+from daskfacesr.imaging.batches import in_batches
 from daskfacesr.imaging.color import luminance
-from daskfacesr.imaging.resample import cover, to_uint8
+from daskfacesr.imaging.resample import cover
 from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.network.engine import session
 from daskfacesr.methods.network.lpips import LPIPS
 from daskfacesr.models.detector import Detector
 from daskfacesr.models.ready import ready_model
@@ -44,22 +45,12 @@ def at_side(images: Sequence[Image.Image], side: int) -> Faces:
     return np.array([image.resize((side, side), Image.Resampling.LANCZOS) for image in images])
 
 
-def load_peer(file: Path) -> Upscaler:
-    network = session(file.read_bytes())
-    name = network.get_inputs()[0].name
-
-    def enlarge(small: Faces) -> Faces:
-        inputs = small.transpose(0, 3, 1, 2).astype(np.float32, order="C") / 255
-        large = np.concatenate([network.run(None, {name: each[None]})[0] for each in inputs])
-        return to_uint8(255 * large.transpose(0, 2, 3, 1))
-
-    return enlarge
-
-
 def show_quality(truths: Faces, peers: dict[str, Upscaler]) -> None:
     restorers: dict[str, Upscaler] = {"the input": np.asarray, "ready": ready_model(1)}
     for name, peer in peers.items():
-        restorers[name] = partial(lambda run, worn: cover(run(worn), Size.of(worn)), peer)
+        restorers[name] = partial(
+            lambda run, worn: cover(in_batches(run, 1, worn), Size.of(worn)), peer
+        )
     worn, lpips, rows = [damage(truths, wear) for wear in WEAR.values()], LPIPS(), []
     for name, restore in restorers.items():
         results = [restore(each) for each in worn]
@@ -124,7 +115,7 @@ def show_speed(truths: Faces, peers: dict[str, Upscaler]) -> None:
     worn = np.concatenate([damage(truths[:2], wear) for wear in WEAR.values()])
     work: dict[str, Callable[[], object]] = {"ready": partial(ready_model(1), worn)}
     small = cover(worn, Size.of(worn).reduced(4))
-    work |= {name: partial(peer, small) for name, peer in peers.items()}
+    work |= {name: partial(at_best_batch(peer, small), small) for name, peer in peers.items()}
     rate = rates({name: (run, len(worn)) for name, run in work.items()}, rounds=7)
     rows = [[name, f"{each:.1f}", f"{rate['ready'] / each:.2f}"] for name, each in rate.items()]
     show([f"making {_SIDE}x{_SIDE}", "images/s", "ready is this many times as fast"], rows)

@@ -9,6 +9,7 @@ from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.imaging.types import Array, Faces
 
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 48, 192
+_SAMPLED_LINES = 37
 _FEWEST_DOTS = 7
 """A screen has at least this many dots across the window in which it is looked for."""
 _FAINTEST_DOTS = 3.0
@@ -23,12 +24,11 @@ def find_combs(light: Faces) -> Array:
     """
     if min(light.shape[1:]) < 12:
         return np.zeros(len(light), bool)
-    pixels = light.astype(np.int16)
-    teeth = _measure_teeth(pixels).mean(axis=(1, 2))
-    if (found := teeth > 0.5).any():
-        others = _measure_teeth(pixels[:, ::2]), _measure_teeth(pixels.swapaxes(1, 2))
-        found &= teeth > 2 * np.maximum(*(each.mean(axis=(1, 2)) for each in others))
-    return found
+    step = -(-min(light.shape[1:]) // _SAMPLED_LINES)
+    columns = light[:, :, ::step].astype(np.int16)
+    rows = light[:, ::step].swapaxes(1, 2).astype(np.int16, order="C")
+    teeth, *others = (_measure_teeth(x).mean(axis=(1, 2)) for x in (columns, columns[:, ::2], rows))
+    return (teeth > 0.5) & (teeth > 2 * np.maximum(*others))
 
 
 def remove_combs(image: Faces) -> Faces:
@@ -49,7 +49,7 @@ def find_dot_spacing(light: Faces) -> float:
     centre, which a checked shirt or a net does not.
     """
     height, width = light.shape
-    side = min(height, width, max(_SMALLEST_WINDOW, min(light.shape) // 3), _LARGEST_WINDOW)
+    side = min(height, width, max(_SMALLEST_WINDOW, min(light.shape) // 48 * 16), _LARGEST_WINDOW)
     if side < _SMALLEST_WINDOW:
         return 0
     spacings = []
@@ -74,27 +74,25 @@ def remove_dots(image: Faces, spacing: float) -> Faces:
 def _measure_teeth(pixels: Array) -> Array:
     """Return how far each pixel lies beyond both the one above it and the one below."""
     above, here, below = pixels[:, :-2], pixels[:, 1:-1], pixels[:, 2:]
-    return np.abs(here - here.clip(np.minimum(above, below), np.maximum(above, below)))
+    return np.maximum(here - np.maximum(above, below), np.minimum(above, below) - here).clip(0)
 
 
 def _find_spacing(window: Faces) -> float:
     side = len(window)
-    taper, is_fine = _prepare_spectrum(side)
-    amplitudes = np.abs(fft.fft2((window - np.float32(window.mean())) * taper)) * is_fine
-    down, across = np.unravel_index(amplitudes.argmax(), amplitudes.shape)
-    if (peak := amplitudes[down, across]) < _FAINTEST_DOTS:
-        return 0
+    taper, cycles = _prepare_spectrum(side)
+    amplitudes = np.abs(fft.fft2((window - window.mean(dtype=np.float32)) * taper))
+    amplitudes[cycles < _FEWEST_DOTS] = 0
+    down, across = divmod(amplitudes.argmax(), side)
     near = np.arange(-1, 2)
-    partner = amplitudes[np.ix_((across + near) % side, (near - down) % side)].max()
-    frequencies = np.hypot(*np.meshgrid(fft.fftfreq(side), fft.fftfreq(side)))
-    ring = amplitudes[np.abs(frequencies - frequencies[down, across]) < 1.5 / side]
-    is_screen = partner > max(0.4 * peak, 6 * np.median(ring))
-    return float(1 / frequencies[down, across]) if is_screen else 0
+    partner = amplitudes[(across + near[:, None]) % side, (near - down) % side].max()
+    if (peak := amplitudes[down, across]) < _FAINTEST_DOTS or partner < 0.4 * peak:
+        return 0
+    ring = amplitudes[np.abs(cycles - cycles[down, across]) < 1.5]
+    return float(side / cycles[down, across]) if partner > 6 * np.median(ring) else 0
 
 
 @cache
 def _prepare_spectrum(side: int) -> tuple[Array, Array]:
-    """Return a taper that makes a wave's peak its amplitude, and where a screen's peaks can lie."""
+    """Return a taper that makes a wave's peak its amplitude, and each frequency's cycles."""
     taper, cycles = np.outer(np.hanning(side), np.hanning(side)), fft.fftfreq(side, 1 / side)
-    is_fine = np.hypot(cycles, cycles[:, None]) >= _FEWEST_DOTS
-    return (2 * taper / taper.sum()).astype(np.float32), is_fine
+    return (2 * taper / taper.sum()).astype(np.float32), np.hypot(cycles, cycles[:, None])

@@ -25,6 +25,7 @@ MOST_PICTURES = 2400
 """A fit learns from a sample of this many pictures."""
 _PICTURE_BYTES, _LARGEST_SIDE = 1 << 30, 640
 _SHARD = 16
+_BLIND_NETWORKS = ("assessor", "repairer")
 
 
 @dataclass(frozen=True)
@@ -83,13 +84,13 @@ class Portrait(NetworkMethod):
         return gather_arrays(degradation, graph)
 
     def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:
-        from daskfacesr.methods.network.blind import BlindRestorer  # slow to import
+        from daskfacesr.methods.network.blind import CELL, BlindRestorer  # slow to import
 
         scale = int(arrays["scale"][0])
         enlarge = tiled(runner(arrays["onnx"], device), scale) if scale > 1 else np.asarray
         if "assessor" in arrays:
-            repair = tiled(runner(arrays["repairer"], device), 1, cell=4)
-            return BlindRestorer(runner(arrays["assessor"], device), repair, enlarge, scale)
+            assess, repair = (runner(arrays[name], device, CELL) for name in _BLIND_NETWORKS)
+            return BlindRestorer(assess, tiled(repair, 1, CELL), enlarge, scale)
 
         def enlarge_small_faces(images: Faces, hints: Hints) -> Restored:
             kept = np.array([is_large(box, scale) for box in hints.boxes])
@@ -128,7 +129,7 @@ def gather_arrays(degradation: Degradation, enlarger: bytes | None = None) -> Ar
     if degradation.scale > 1:
         arrays |= as_arrays(enlarger) if enlarger else {"onnx": read_ready(f"x{degradation.scale}")}
     if degradation.is_noisy:
-        arrays |= {name: read_ready(name) for name in ("assessor", "repairer")}
+        arrays |= {name: read_ready(name) for name in _BLIND_NETWORKS}
     return arrays
 
 

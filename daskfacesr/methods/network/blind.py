@@ -27,7 +27,9 @@ _WORKING_SOFTNESS, _MOST_SOFTNESS = 4.2, 5.4
 _HEADROOM = 1.4
 """A slightly soft image is enlarged this much first, to make room for the detail that it gains."""
 _HALVED_FROM, _CLEARLY_SOFT = 224, 2.0
-_CELL, _PLACE, _ASSESSED_TILE = 4, 16, 512
+CELL = 4
+"""The assessor and the repairer work on cells of this many pixels a side."""
+_PLACE, _ASSESSED_TILE = 16, 512
 
 
 class Assessment(NamedTuple):
@@ -94,32 +96,33 @@ class BlindRestorer:
         columns = {"detail": widths / found.softness, "kept": kept}
         if kept.all():
             return Restored(given, columns)
-        is_crisp = (found.wear < _ENLARGER_WEAR) | (max(Size.of(images)) <= _SMALL_SIDE)
-        is_crisp &= (found.softness < _ENLARGER_SOFTNESS) & ~kept & (self.scale > 1)
-        if is_crisp.all():
+        zooms = self._choose_zooms(found, size := Size.of(images))
+        if not zooms.any() and not kept.any():
             return Restored(self.enlarger(images), columns)
-        restored = np.zeros((len(images), *Size.of(images).enlarged(self.scale), 3), np.uint8)
-        if is_crisp.any():
-            restored[is_crisp] = self.enlarger(images[is_crisp])
-        for row in np.flatnonzero(~is_crisp & ~kept):
-            restored[row] = self._restore_worn(
-                images[row], found.softness[row], found.sharp_places[row]
-            )
+        restored = np.zeros((len(images), *size.enlarged(self.scale), 3), np.uint8)
+        for zoom in np.unique(zooms[~kept]).tolist():
+            rows = np.flatnonzero((zooms == zoom) & ~kept)
+            repaired = self._repair(images[rows], zoom) if zoom else images[rows]
+            restored[rows] = _resize(self.enlarger(repaired), Size.of(restored))
+            for row in rows if 0 < zoom < 1 else ():
+                restored[row] = _put_back(restored[row], images[row], found.sharp_places[row])
         return Restored(restored, columns)
 
-    def _restore_worn(self, image: Faces, softness: float, sharp_places: Array) -> Faces:
-        """Repair one image at the size that suits its real detail, and then enlarge it."""
-        size, working = Size(*image.shape[:2]), image
-        if softness > _MOST_SOFTNESS:
-            working = _resize(image, _zoom(image, _WORKING_SOFTNESS / softness))
-        given = working
-        if self.scale > 1 and _ENLARGER_SOFTNESS < softness < _WORKING_SOFTNESS / _HEADROOM:
-            given = _resize(working, _zoom(working, _HEADROOM))
-        repaired = self.repairer(_pad(given[None]))[:, : given.shape[0], : given.shape[1]]
-        restored = _resize(self.enlarger(repaired)[0], size.enlarged(self.scale))
-        if working is not image and sharp_places.any():
-            return _put_back(restored, image, sharp_places)
-        return restored
+    def _choose_zooms(self, found: Assessment, size: Size) -> Array:
+        """Return how much to resize each image for its repair, or 0 if enlarging is enough."""
+        softness, is_small = found.softness, max(size) <= _SMALL_SIDE
+        zooms = np.where(
+            (softness > _MOST_SOFTNESS) & (not is_small), _WORKING_SOFTNESS / softness, 1
+        )
+        if self.scale > 1:
+            is_soft = softness > _ENLARGER_SOFTNESS
+            zooms[is_soft & (softness * _HEADROOM < _WORKING_SOFTNESS)] = _HEADROOM
+            zooms[~is_soft & (is_small | (found.wear < _ENLARGER_WEAR))] = 0
+        return zooms
+
+    def _repair(self, images: Faces, zoom: float) -> Faces:
+        height, width = size = Size(*(max(1, round(side * zoom)) for side in Size.of(images)))
+        return self.repairer(_pad(_resize(images, size)))[:, :height, :width]
 
 
 def _remove_screens(images: Faces) -> tuple[Faces, Array]:
@@ -138,10 +141,8 @@ def _remove_screens(images: Faces) -> tuple[Faces, Array]:
 
 def _put_back(restored: Faces, image: Faces, places: Array) -> Faces:
     """Show `image` as it was in the places whose fine detail is real, such as a caption."""
-    blended, box = (
-        Image.fromarray(restored),
-        (0, 0, image.shape[1] / _PLACE, image.shape[0] / _PLACE),
-    )
+    blended = Image.fromarray(restored)
+    box = 0, 0, image.shape[1] / _PLACE, image.shape[0] / _PLACE
     mask = Image.fromarray(to_uint8(255 * places))
     mask = mask.resize(blended.size, Image.Resampling.BILINEAR, box)
     blended.paste(Image.fromarray(image).resize(mask.size, Image.Resampling.BICUBIC), mask=mask)
@@ -150,13 +151,13 @@ def _put_back(restored: Faces, image: Faces, places: Array) -> Faces:
 
 def _pad(images: Faces) -> Faces:
     """Repeat the last rows and columns, up to a whole number of the networks' cells."""
-    rows, columns = (-side % _CELL for side in Size.of(images))
-    return np.pad(images, ((0, 0), (0, rows), (0, columns), (0, 0)), "edge")
+    rows, columns = (-side % CELL for side in Size.of(images))
+    padding = (0, 0), (0, rows), (0, columns), (0, 0)
+    return np.pad(images, padding, "edge") if rows or columns else images
 
 
-def _zoom(image: Faces, factor: float) -> Size:
-    return Size(*(max(1, round(side * factor)) for side in image.shape[:2]))
-
-
-def _resize(image: Faces, size: Size) -> Faces:
-    return np.array(Image.fromarray(image).resize(size[::-1], Image.Resampling.LANCZOS))
+def _resize(images: Faces, size: Size) -> Faces:
+    if Size.of(images) == size:
+        return images
+    lanczos = Image.Resampling.LANCZOS
+    return np.array([Image.fromarray(image).resize(size[::-1], lanczos) for image in images])

@@ -14,11 +14,10 @@ from torch.nn import functional
 
 from daskfacesr.imaging.resample import bicubic_matrix
 from daskfacesr.imaging.types import Array
+from daskfacesr.methods.network.blind import CELL
 
 YCC = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 """The matrix from RGB to luminance and two chroma channels."""
-CELL = 4
-"""`Repairer` and `Assessor` work on cells of this many pixels a side."""
 FAST_TYPE = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 """bfloat16 is twice as fast where the processor has it, and slower elsewhere."""
 Network = TypeVar("Network", bound=nn.Module)
@@ -247,27 +246,30 @@ class Repairer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.features, self.learned = Features(), RepairTrunk()
-        pixels, to_planes = np.eye(CELL**2).reshape(-1, CELL, CELL), _to_planes()
-        self.cells = Filter(
-            np.einsum("pc,kyx->pkcyx", YCC, pixels).reshape(-1, 3, CELL, CELL), CELL
-        )
-        self.means = Filter((np.kron(np.linalg.inv(YCC), np.ones(16) / 16))[..., None, None])
-        self.bicubic = Filter(np.tensordot(to_planes, _bicubic_kernel(CELL), 1))
-        self.to_rgb = Filter(np.linalg.inv(to_planes)[..., None, None])
+        pixels = np.eye(CELL**2).reshape(-1, CELL, CELL)
+        planes = np.einsum("pc,kyx->pkcyx", YCC, pixels).reshape(-1, 3, CELL, CELL)
+        self.cells = Filter(planes, CELL)
+        self.means = Filter(np.kron(np.eye(3), np.ones(CELL**2) / CELL**2)[..., None, None])
+        self.bicubic = Filter(_bicubic_kernel(CELL)[::3, :1])
+        self.means_to_rgb = Filter(np.linalg.inv(YCC)[..., None, None])
+        self.to_rgb = Filter(np.linalg.inv(_to_planes())[..., None, None])
         framed = np.pad(pixels, ((0, 0), (1, 1), (1, 1)))
-        bends = [
-            np.roll(framed, 1, axis) + np.roll(framed, -1, axis) - 2 * framed for axis in (1, 2)
-        ]
-        self.bends = Filter(np.concatenate(bends)[:, None] * YCC[0, :, None, None] / 4, CELL)
+        bends = [np.roll(framed, 1, at) + np.roll(framed, -1, at) - 2 * framed for at in (1, 2)]
+        self.bends = Filter(np.concatenate(bends)[:, None] / 4, CELL)
 
     def forward(self, worn: Tensor) -> Tensor:
         cells = self.cells(worn)
         means = self.means(cells)
-        lost, lost_blue, lost_red = (cells - self.bicubic(means)).split(CELL**2, 1)
+        pairs = zip(cells.split(CELL**2, 1), means.split(1, 1), strict=True)
+        lost, lost_blue, lost_red = (plane - self.bicubic(mean) for plane, mean in pairs)
+        means = self.means_to_rgb(means)
         features, contrast = self.features(means, lost.abs().mean(1, keepdim=True) / 4)
         detail, gates = self.learned(features, lost / (contrast + 1), means.shape[2:])
         light, colour, down, across = gates.split(CELL**2, 1)
-        bend_down, bend_across = self.bends(worn).split(CELL**2, 1)
+        red, green, blue = (
+            plane * share for plane, share in zip(worn.split(1, 1), YCC[0].tolist(), strict=True)
+        )
+        bend_down, bend_across = self.bends(red + green + blue).split(CELL**2, 1)
         gated = light * lost + down * bend_down + across * bend_across
         return (
             cells + detail * contrast + torch.cat([gated, colour * lost_blue, colour * lost_red], 1)

@@ -14,7 +14,7 @@ PORTRAIT_REACH = 40
 """No pixel that an enlarger makes depends on input further away than this."""
 TILE = 384
 """The side of the part of a large image that one run restores. A multiple of 4."""
-_CACHED_PIXELS = 3000
+_CACHED_PIXELS = 6500
 _POOLED_PIXELS = 40_000
 """Past this, a run needs more memory than glibc keeps for the next one."""
 
@@ -23,11 +23,12 @@ def as_arrays(graph: bytes) -> Arrays:
     return {"onnx": np.frombuffer(graph, np.uint8)}
 
 
-def batch_rows(size: Size) -> int:
-    return max(1, _CACHED_PIXELS // size.pixels)
+def batch_rows(size: Size, cell: int = 1) -> int:
+    return max(1, _CACHED_PIXELS * cell**2 // size.pixels)
 
 
-def runner(graph: bytes | Array, device: str = "cpu") -> Restorer:
+def runner(graph: bytes | Array, device: str = "cpu", cell: int = 1) -> Restorer:
+    """Return the function that runs a graph, which may work on cells of several pixels a side."""
     from daskfacesr.methods.network.engine import session  # slow to import
 
     for_small = session(bytes(graph), pooled=False, device=device)
@@ -37,7 +38,7 @@ def runner(graph: bytes | Array, device: str = "cpu") -> Restorer:
         network = for_large() if Size.of(batch).pixels > _POOLED_PIXELS else for_small
         return network.run(None, {INPUT: batch})[0]
 
-    return lambda faces: in_batches(run, batch_rows(Size.of(faces)), faces)
+    return lambda faces: in_batches(run, batch_rows(Size.of(faces), cell), faces)
 
 
 def tiled(restore: Restorer, scale: int, cell: int = 1) -> Restorer:
