@@ -12,7 +12,7 @@ distributed:
     # With Dask's own trim threshold, glibc maps every array afresh, and the page faults cost more
     # than the arithmetic. One arena stops it from keeping a heap for each of a worker's threads.
     pre-spawn-environ:
-      MALLOC_TRIM_THRESHOLD_: 67108864
+      MALLOC_TRIM_THRESHOLD_: 134217728
       MALLOC_MMAP_THRESHOLD_: 33554432
       MALLOC_ARENA_MAX: 1
   admin:

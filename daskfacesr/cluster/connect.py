@@ -156,7 +156,7 @@ def describe_other_build(who: str, found: str, wanted: str) -> str:
 
 def choose_settings(patience: float) -> dict[str, Any]:
     """Return Dask's settings for a local cluster. deploy/dask.yaml has them, with the reasons."""
-    heap = {"ARENA_MAX": 1, "TRIM_THRESHOLD_": 64 << 20, "MMAP_THRESHOLD_": 32 << 20}
+    heap = {"ARENA_MAX": 1, "TRIM_THRESHOLD_": 128 << 20, "MMAP_THRESHOLD_": 32 << 20}
     return {
         "scheduler": {"worker-ttl": f"{max(patience, 60)}s"},
         "worker": {

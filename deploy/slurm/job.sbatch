@@ -26,7 +26,7 @@ for role in SCHEDULER WORKER CLIENT; do
 done
 
 # As in deploy/dask.yaml, which Slurm's copy of this script cannot find.
-export MALLOC_TRIM_THRESHOLD_=67108864 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_ARENA_MAX=1
+export MALLOC_TRIM_THRESHOLD_=134217728 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_ARENA_MAX=1
 export DASK_DISTRIBUTED__SCHEDULER__WORKER_TTL=60s
 for limit in TARGET SPILL PAUSE; do
     export "DASK_DISTRIBUTED__WORKER__MEMORY__$limit=False"
@@ -35,6 +35,7 @@ export DASK_DISTRIBUTED__WORKER__PROFILE__INTERVAL=250ms
 export DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL=500ms
 export DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL=2s
 export ORT_DISABLE_TELEMETRY=1
+export DASK_LOGGING__DISTRIBUTED=${DASK_LOGGING__DISTRIBUTED:-warning}  # or it buries the progress
 
 # A task's memory, from --mem-per-cpu or --mem. A tenth is left for the nanny that enforces it.
 if ((${SLURM_MEM_PER_CPU:-0})); then
