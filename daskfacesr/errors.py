@@ -51,10 +51,6 @@ class BadImage(Exception):
     """One file cannot become a face. The message is its row's status; the job goes on."""
 
 
-class OutOfReach(BadImage):
-    """The file cannot be read just now. A face that was made from it before stays."""
-
-
 def names_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Make a public function's errors say `overwrite=True` where a command's say --overwrite."""
 

@@ -42,7 +42,7 @@ class Command(GroupedHelp):
             raise click.NoSuchOption(error.option_name, None, harmless, ctx) from None
 
 
-def command(cls: object = None) -> Callable[[Callable[..., int]], click.Command]:
+def command() -> Callable[[Callable[..., int]], click.Command]:
     """Make a command of a function that returns the exit code."""
 
     def decorate(function: Callable[..., int]) -> click.Command:

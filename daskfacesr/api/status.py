@@ -100,6 +100,7 @@ def status(store: PathLike, *, verify: bool = False) -> Status:
     ----------
     store
         A face store, a result or a model: finished, unfinished, or not begun by its job yet.
+        The folder that `restore` writes will do too.
     verify
         Check every byte, and mark the damaged chunks for the next run to redo.
 
@@ -111,6 +112,8 @@ def status(store: PathLike, *, verify: bool = False) -> Status:
     (True, 8)
     """
     location = Location.parse(store)
+    if (inner := location / ".daskfacesr/faces.zarr").exists() or inner.beside("photos").exists():
+        location = inner  # a folder that `restore` writes
     attributes = groups.read_attributes(location)
     beside = [location.beside(role) for role in ("photos", "input", "bank")]
     sides = {side: root for side in beside if (root := groups.read_attributes(side))}

@@ -11,25 +11,26 @@ CACHED_PIXELS = 400_000
 
 
 def reuse_freed_memory() -> None:
-    """glibc keeps freed memory only up to twice the largest block that it has had back.
+    """Make glibc keep freed scratch arrays, where it would map each one afresh at twice the cost.
 
-    Below that, each piece's scratch arrays are mapped afresh, which doubles the time.
+    It keeps freed memory only up to twice the largest block that it has had back.
     """
     np.empty(30 << 20, np.uint8)  # never touched, so it takes no memory
 
 
 def spans(count: int, step: int) -> Iterator[slice]:
+    """Cut `count` rows into slices of `step` rows, of which the last may be shorter."""
     step = max(1, step)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
 def even_spans(count: int, most: int) -> Iterator[slice]:
-    """As few as `spans` gives, but with no short one at the end."""
+    """Cut `count` rows into the fewest slices of at most `most` rows, all about as long."""
     return spans(count, ceil(count / max(1, ceil(count / most))))
 
 
 def in_batches(function: Callable[..., Array], step: int, *stacks: Array) -> Array:
-    """`function` over `step` rows of each stack at a time, joined again."""
+    """Apply `function` to `step` rows of each stack at a time, and join the results."""
     count = len(stacks[0])
     if count <= step:
         return function(*stacks)
@@ -44,5 +45,5 @@ def in_batches(function: Callable[..., Array], step: int, *stacks: Array) -> Arr
 
 
 def evenly(count: int, most: int) -> Array:
-    """At most `most` of the numbers below `count`, spread evenly."""
+    """Return at most `most` of the numbers below `count`, spread evenly."""
     return np.linspace(0, count - 1, min(most, count)).round().astype(int)

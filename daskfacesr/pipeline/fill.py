@@ -1,4 +1,4 @@
-"""Filling a table chunk by chunk, so that a rerun does only what is missing, new or changed."""
+"""Filling a store chunk by chunk, so that a rerun does only what is missing, new or changed."""
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ from daskfacesr.store.store import Store
 
 KILLED = "its chunk killed every worker that ran it; the usual cause is too little memory"
 _GIVEN_UP = "given up"
-"""The input_version of a chunk with such rows, which every run tries again."""
+"""The input version of a chunk with such rows, which makes every run try it again."""
 
 Item = TypeVar("Item", contravariant=True)
 
@@ -33,45 +33,50 @@ class Step(Protocol[Item]):
 
     @property
     def label(self) -> str:
-        """Its name on the dashboard."""
+        """The step's name on the dashboard and in progress lines."""
 
     def compute(self, item: Item, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
-        """The rows that must change, given the chunk's columns so far. The others are kept."""
+        """Yield the rows that must change, given the chunk's stored columns. The others stay."""
 
     def labels(self, item: Item) -> Columns:
-        """Whatever is known about the chunk's first rows without computing them."""
+        """Return the columns that are known without computing, such as the rows' names."""
 
 
 class Chunk(NamedTuple):
+    """One chunk of a store, with the item that its step computes it from."""
+
     number: int
     item: Any
     input_version: str = ""
-    """Kept in the receipt. A done chunk is left alone while this stays the same."""
+    """The receipt keeps this. A done chunk is left alone while it stays the same."""
     is_stale: bool = False
-    """Known to need work. Otherwise the step is asked, if the chunk is done."""
+    """Whether it is known to need work. If not, and it is done, the step is asked."""
 
 
 Tasks = Mapping[int, Sequence[Chunk]]
-"""The chunks of one task share what they read."""
+"""The chunks of each task. Those of one task share what they read."""
 
 
 @dataclass(frozen=True)
 class Filler(Generic[Item]):
-    """The workers' side of `fill`."""
+    """What a worker does for `fill`. Each public method takes a task's number and chunks."""
 
     step: Step[Item]
-    table: Store
+    store: Store
 
-    def stale(self, task: int, chunks: Sequence[Chunk]) -> list[int]:
-        """Which of these done chunks would change. Writes nothing."""
-        self.table.require_visible()
+    def find_stale(self, task: int, chunks: Sequence[Chunk]) -> list[int]:
+        """Return the numbers of the done chunks that would change, and write nothing."""
+        self.store.require_visible()
         return [chunk.number for chunk in chunks if self._would_change(chunk)]
 
     def write(self, task: int, chunks: Sequence[Chunk]) -> list[Receipt]:
+        """Compute and write the chunks, and return their receipts."""
         return [self._write(chunk, self.step.compute) for chunk in chunks]
 
     def give_up(self, task: int, chunks: Sequence[Chunk]) -> list[Receipt]:
-        def failing(item: Item, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
+        """Mark the rows that the chunks still lack as failed, without computing anything."""
+
+        def fail(item: Item, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
             labels = self.step.labels(item)
             status = old["status"][: len(labels["name"])]
             if not (rows := np.flatnonzero((status == PENDING) | (status == KILLED))).size:
@@ -79,48 +84,48 @@ class Filler(Generic[Item]):
             columns = {name: values[rows] for name, values in labels.items()}
             yield Batch(rows, columns | {"status": strings([KILLED] * len(rows))})
 
-        return [self._write(chunk._replace(input_version=_GIVEN_UP), failing) for chunk in chunks]
+        return [self._write(chunk._replace(input_version=_GIVEN_UP), fail) for chunk in chunks]
 
     def _would_change(self, chunk: Chunk) -> bool:
-        if not (receipt := self.table.book.get(chunk.number)):
+        if not (receipt := self.store.book.get(chunk.number)):
             return True
         try:
-            old = self.table.chunk_columns(receipt)
+            old = self.store.chunk_columns(receipt)
         except DamagedChunk:
             return True
         return any(len(batch.rows) for batch in self.step.compute(chunk.item, old, Stopwatch()))
 
     def _write(self, chunk: Chunk, compute: Any) -> Receipt:
-        table, index, watch = self.table, chunk.number, Stopwatch()
-        table.require_visible()
-        Staging(table.location, str(index)).finish()
-        old = table.book.get(index)
+        store, index, watch = self.store, chunk.number, Stopwatch()
+        store.require_visible()
+        Staging(store.location, str(index)).finish()
+        old = store.book.get(index)
         # Dask runs a finished task again when the worker that held its result dies.
-        if old and old.run_id == table.run_id:
+        if old and old.run_id == store.run_id:
             return old
         try:
-            with ChunkWriter(table, index, old) as writer:
-                for batch in compute(chunk.item, writer.columns, watch):
-                    with watch("write"):
-                        writer.add(batch)
+            writer = ChunkWriter(store, index, old)
+            for batch in compute(chunk.item, writer.columns, watch):
                 with watch("write"):
-                    writer.finish()
-                with watch("write"):
-                    return writer.sign(_receipt(writer, chunk.input_version, watch))
+                    writer.add(batch)
+            with watch("write"):
+                writer.finish()
+            with watch("write"):  # a phase of its own, so that an abandoned attempt signs nothing
+                return writer.sign(_make_receipt(writer, chunk.input_version, watch))
         except DamagedChunk:
-            table.book.discard([index])
+            store.book.discard([index])
             raise RunFailed(
-                f"Chunk {index} of {table.location} was damaged. Run the same command again, "
+                f"Chunk {index} of {store.location} was damaged. Run the same command again, "
                 "which redoes it."
             ) from None
 
 
-def _receipt(writer: ChunkWriter, input_version: str, watch: Stopwatch) -> Receipt:
-    table, columns = writer.table, writer.columns
+def _make_receipt(writer: ChunkWriter, input_version: str, watch: Stopwatch) -> Receipt:
+    store, columns = writer.table, writer.columns
     ok = columns["status"] == OK
-    scores = {name: columns[name][ok] for name in table.schema.scores}
+    scores = {name: columns[name][ok] for name in store.schema.scores}
     return replace(
-        Receipt.of(writer.index, table.book.store_id, table.run_id, columns, watch.started),
+        Receipt.of(writer.index, store.book.store_id, store.run_id, columns, watch.started),
         seconds=added(writer.old.seconds if writer.old else {}, watch.seconds),
         sums={name: float(np.nansum(values, dtype=float)) for name, values in scores.items()},
         unscored={name: n for name, values in scores.items() if (n := int(np.isnan(values).sum()))},
@@ -130,59 +135,50 @@ def _receipt(writer: ChunkWriter, input_version: str, watch: Stopwatch) -> Recei
     )
 
 
-def is_settled(table: Store, index: int, input_version: str) -> bool:
-    """Whether a chunk is known to be right without a look at its input."""
-    return (
-        bool(input_version)
-        and table.is_done(index)
-        and table.receipts[index].input_version == input_version
-    )
+def is_settled(store: Store, index: int, input_version: str) -> bool:
+    """Tell whether a chunk is known to be right without a look at its input."""
+    is_done = bool(input_version) and store.is_done(index)
+    return is_done and store.receipts[index].input_version == input_version
 
 
-def fill(
-    step: Step[Any], table: Store, tasks: Tasks, cluster: Cluster, seconds_a_row: float = 0
-) -> Summary:
+def fill(step: Step[Any], store: Store, tasks: Tasks, cluster: Cluster) -> Summary:
     """Bring the chunks in `tasks` up to date, and mark the store as finished."""
     with cluster.share(step):  # it holds the model, which both checking and writing need
-        return _write_tasks(step, table, stale_tasks(Filler(step, table), tasks, cluster), cluster)
+        return _write_tasks(step, store, stale_tasks(Filler(step, store), tasks, cluster), cluster)
 
 
-def _write_tasks(step: Step[Any], table: Store, tasks: Tasks, cluster: Cluster) -> Summary:
+def _write_tasks(step: Step[Any], store: Store, tasks: Tasks, cluster: Cluster) -> Summary:
     stale = {chunk.number for chunks in tasks.values() for chunk in chunks}
-    done = {index: receipt for index, receipt in table.receipts.items() if index not in stale}
+    done = {index: receipt for index, receipt in store.receipts.items() if index not in stale}
     if tasks:
         if done:
             log.info(
-                "%s of %s already done.", f"{len(done):,}", counted(len(table.chunks), "chunk")
+                "%s of %s already done.", f"{len(done):,}", counted(len(store.chunks), "chunk")
             )
         # Files that are missing or cut short must not pass for rows that can be kept.
-        table.book.discard(set(table.book.indices()) - table.receipts.keys())
-        table = table.reopen()
-    filler = Filler(step, table)
+        store.book.discard(set(store.book.indices()) - store.receipts.keys())
+        store = store.reopen()
+    filler = Filler(step, store)
 
-    def receipts() -> Iterator[Receipt]:
+    def write() -> Iterator[Receipt]:
         killers = 0
         for task, result in cluster.map(step.label, filler.write, tasks):
             if isinstance(result, Crashed):
-                if (killers := killers + len(tasks[task])) == len(table.chunks) > 1:
-                    raise explain_crash(f"Every chunk of {table} kills the workers that run it")
+                if (killers := killers + len(tasks[task])) == len(store.chunks) > 1:
+                    raise explain_crash(f"Every chunk of {store} kills the workers that run it")
                 result = cluster.map_all("give-up", filler.give_up, {task: tasks[task]})[task]
             yield from result
 
-    unit = unit_of(table)
-    summary = track_progress(
-        step.label, table.location, table.count, done, receipts(), cluster, unit
-    )
-    if not table.attributes.get("summary"):
-        table.finish({"faces": summary.faces, "failed": summary.failed, **summary.means})
+    unit = "photos" if store.attributes["kind"] == "photos" else "faces"
+    summary = track_progress(step.label, store.location, store.count, done, write(), cluster, unit)
+    if not store.attributes.get("summary"):
+        store.finish({"faces": summary.faces, "failed": summary.failed, **summary.means})
     return summary
 
 
-def stale_tasks(
-    filler: Filler[Any], tasks: Tasks, cluster: Cluster, seconds_a_row: float = 0
-) -> Tasks:
-    """The tasks, less the chunks that are right as they are."""
-    table = filler.table
+def stale_tasks(filler: Filler[Any], tasks: Tasks, cluster: Cluster) -> Tasks:
+    """Return the tasks without the chunks that are right as they are."""
+    store = filler.store
 
     def only(numbers: set[int]) -> Tasks:
         kept = {task: [c for c in chunks if c.number in numbers] for task, chunks in tasks.items()}
@@ -190,26 +186,26 @@ def stale_tasks(
 
     stale, doubtful = set(), {}
     for chunk in (chunk for chunks in tasks.values() for chunk in chunks):
-        receipt = table.receipts.get(chunk.number)
+        receipt = store.receipts.get(chunk.number)
         if receipt and receipt.input_version == _GIVEN_UP:
             cluster.needs_workers = True  # never in the driver, which it would kill
             stale.add(chunk.number)
-        elif chunk.is_stale or not table.is_done(chunk.number):
+        elif chunk.is_stale or not store.is_done(chunk.number):
             stale.add(chunk.number)
-        elif not is_settled(table, chunk.number, chunk.input_version):
+        elif not is_settled(store, chunk.number, chunk.input_version):
             doubtful[chunk.number] = chunk.input_version
 
     checks = only(set(doubtful))
-    for task, found in cluster.map("check-input", filler.stale, checks):
+    for task, found in cluster.map("check-input", filler.find_stale, checks):
         stale.update([c.number for c in checks[task]] if isinstance(found, Crashed) else found)
     for index, input_version in doubtful.items():
         if input_version and index not in stale:
-            table.book.put(replace(table.receipts[index], input_version=input_version))
+            store.book.put(replace(store.receipts[index], input_version=input_version))
     return only(stale)
 
 
-def unit_of(table: Store) -> str:
-    return "photos" if table.attributes["kind"] == "photos" else "faces"
+def unit_of(store: Store) -> str:
+    return "photos" if store.attributes["kind"] == "photos" else "faces"
 
 
 def track_progress(
@@ -225,13 +221,13 @@ def track_progress(
     tally, new = Tally.of(done.values()), []
     cluster.scale_for(total - tally.faces)
 
-    def gauges() -> dict[str, float]:
+    def read_gauges() -> dict[str, float]:
         scored = {"mean_psnr": means["psnr"]} if "psnr" in (means := tally.means) else {}
         return {"faces_total": total, "faces_done": tally.ok, "faces_failed": tally.failed} | scored
 
     began = time.monotonic()
     with (
-        cluster.publish_gauges(label, output.name, gauges),
+        cluster.publish_gauges(label, output.name, read_gauges),
         progress(label, total, unit, tally.faces) as show,
     ):
         for receipt in receipts:
