@@ -7,7 +7,7 @@ from skimage import data
 
 from daskfacesr.errors import BadImage
 from daskfacesr.imaging import blend
-from daskfacesr.imaging.blend import RestoredFace, pasted_bands
+from daskfacesr.imaging.blend import paste_face
 from daskfacesr.imaging.boxes import Window, framed, is_large, window
 from daskfacesr.imaging.types import Size
 from tests.samples import farthest
@@ -22,7 +22,10 @@ def bicubic(photo, scale):
 
 
 def pasted(photo, scale, faces):
-    return np.concatenate(list(pasted_bands(photo, scale, [RestoredFace(*face) for face in faces])))
+    large = bicubic(photo, scale).copy()
+    for place, box, pixels in faces:
+        paste_face(large, pixels, place, box, scale)
+    return large
 
 
 def random_boxes(seed, count):
@@ -59,16 +62,9 @@ def test_a_face_is_large_from_96_pixels_wide():
     assert [is_large((0, 0, width, 200), 4) for width in (60, 95.9, 96)] == [False, False, True]
 
 
-@pytest.mark.parametrize("channels", [(), (3,), (4,)])
-@pytest.mark.parametrize("scale", [2, 3, 8])
-def test_enlarging_in_bands_equals_enlarging_at_once(channels, scale):
-    photo = np.random.default_rng(0).integers(0, 256, (70, 4000 // scale * 2, *channels), np.uint8)
-    assert np.array_equal(pasted(photo, scale, []), bicubic(photo, scale))
-
-
 @pytest.mark.parametrize("seed", range(4))
-def test_boxes_get_the_restored_pixels_in_place_and_the_rest_stays_bicubic(seed, monkeypatch):
-    monkeypatch.setattr(blend, "_BAND_PIXELS", 0)  # three bands, which cut through faces
+def test_boxes_get_the_restored_pixels_in_place_and_the_rest_stays(seed, monkeypatch):
+    monkeypatch.setattr(blend, "_BAND_PIXELS", 5000)  # several bands to a face
     truth = data.astronaut()[: 4 * PHOTO.height, : 4 * PHOTO.width]
     photo = np.asarray(Image.fromarray(truth).reduce(4))
     boxes = random_boxes(seed, 5)

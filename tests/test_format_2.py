@@ -1,5 +1,6 @@
 """Stores, models and exports that commit f364695 wrote. format_2/make.py made them."""
 
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -30,6 +31,10 @@ def rerun(name, **more):
     return daskfacesr.hallucinate(source, f"{name}.zarr", **options, **more)
 
 
+def pictures_in(folder):
+    return {name: content for name, content in files_in(folder).items() if name[:3] != "met"}
+
+
 def images_of(name):
     store = daskfacesr.open(f"{name}.zarr")
     return dict(zip(store.metrics["name"], store.images, strict=True))
@@ -54,7 +59,7 @@ def test_every_store_opens_whole_exports_and_stays_as_it_is(here):
             )
         assert daskfacesr.status(f"{name}.zarr", verify=True).finished
         daskfacesr.export(f"{name}.zarr", f"new/{name}")
-        assert len(files_in(here / "new" / name)) == 1 + sum(store.metrics["status"] == "ok")
+        assert len(pictures_in(here / "new" / name)) == sum(store.metrics["status"] == "ok")
     daskfacesr.report("scored.zarr", "new/report.html")
     assert {name: time for name, time in modified(here).items() if name[:4] != "new/"} == before
 
@@ -80,7 +85,7 @@ def test_a_face_store_grows(here):
 @pytest.mark.parametrize("folder", EXPORTS)
 def test_a_result_and_its_export_grow_and_shrink(here, folder):
     name, options = EXPORTS[folder]
-    source, before, files = here / RUNS[name][0], images_of(name), files_in(here / folder)
+    source, before, files = here / RUNS[name][0], images_of(name), pictures_in(here / folder)
     new = scene((48, 40), (10, 12, 18))[0] if name == "found" else faces(1, 2)[0, ::4, ::4]
     write_folder(source, [new], ["new.png"])
     gone = {"bulk": "000.png", "adapted": "grey.png", "found": "two.jpg"}[name]
@@ -93,13 +98,18 @@ def test_a_result_and_its_export_grow_and_shrink(here, folder):
     assert after[added].any()
     assert before.keys() - after.keys() == {face for face in before if face.startswith(gone)}
     assert all(np.array_equal(after[face], before[face]) for face in after.keys() - {added})
-    now = files_in(here / folder)
+    now = pictures_in(here / folder)
     assert [file[:3] for file in now.keys() - files.keys()] == ["new"]
     assert files.keys() - now.keys() == {file for file in files if file.startswith(gone[:-4])}
+    if "photos" not in options:  # those are written again, since they could have a location
+        assert all(now[file] == files[file] for file in now.keys() & files.keys())
 
 
 def test_an_unfinished_export_ends(here):
+    shutil.copy("bulk-png/004.png", "bulk-unfinished")  # a kill within a chunk left no record
     daskfacesr.export("bulk.zarr", "bulk-unfinished")
-    assert files_in(here / "bulk-unfinished").keys() == files_in(here / "bulk-png").keys()
+    assert pictures_in(here / "bulk-unfinished").keys() == pictures_in(here / "bulk-png").keys()
     for file in (here / "bulk-png").glob("*.png"):
         assert np.array_equal(Image.open(f"bulk-unfinished/{file.name}"), Image.open(file))
+    daskfacesr.export("bulk.zarr", "bulk-unfinished", format="jpeg")
+    assert not list(here.glob("bulk-unfinished/*.png"))

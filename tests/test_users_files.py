@@ -11,6 +11,7 @@ from daskfacesr.io.location import Location
 from daskfacesr.pipeline.restore import Restore
 from daskfacesr.store.groups import claim
 from tests.samples import flip_a_bit, modified, write_folder
+from tests.scenes import write_boxes
 
 
 @pytest.fixture
@@ -34,12 +35,45 @@ def test_an_export_never_replaces_the_originals(here, folder, overwrite):
 
 
 @pytest.mark.parametrize("store", ["out.zarr", "out.input.zarr"])
-def test_nor_originals_that_have_moved(here, store):
+@pytest.mark.parametrize("folder", ["moved", "moved-bank", "links"])
+def test_nor_any_other_file_that_it_did_not_write(here, store, folder):
     shutil.move("data/in", "moved")
+    shutil.move("bank", "moved-bank")
+    os.mkdir("links")
+    os.symlink("../moved-bank/3.png", "links/0.png")
     before = modified(here)
-    with pytest.raises(Refused, match="is the original"):
-        daskfacesr.export(store, "moved", overwrite=True)
+    with pytest.raises(Refused, match="never replaced"):
+        daskfacesr.export(store, folder, overwrite=True)
     assert modified(here) == before
+
+
+def test_a_crop_never_replaces_the_photo_that_has_its_name(here, bank):
+    write_folder(here / "photos", bank[:2], ["party.jpg", "party_1.jpg"])
+    boxes = write_boxes(here / "boxes.csv", {"party.jpg": [[10, 10, 20, 24]]})
+    daskfacesr.hallucinate("photos", "party.zarr", boxes=boxes)
+    shutil.move("photos", "album")
+    before = modified(here)
+    with pytest.raises(Refused, match=r"party_1\.jpg exists"):
+        daskfacesr.export("party.zarr", "album", format="jpeg", overwrite=True)
+    assert modified(here) == before
+
+
+@pytest.mark.parametrize("name", ["0.png", "metrics.csv"])
+def test_a_file_is_the_users_once_they_have_changed_it(here, name):
+    daskfacesr.export("out.zarr", "png")
+    (here / "png" / name).write_bytes(b"retouched")
+    with pytest.raises(Refused, match="move that file away"):
+        daskfacesr.export("out.zarr", "png", overwrite=True)
+    assert (here / "png" / name).read_bytes() == b"retouched"
+
+
+def test_a_copy_that_the_user_made_may_stay_and_is_never_removed(here):
+    daskfacesr.export("out.zarr", "png")
+    os.mkdir("mine")
+    shutil.copy("png/0.png", "mine")
+    assert daskfacesr.export("out.zarr", "mine").faces_computed == 3
+    daskfacesr.export("out.zarr", "mine", format="jpeg")
+    assert [file.name for file in (here / "mine").rglob("*.png")] == ["0.png"]
 
 
 def test_a_job_that_would_export_over_its_input_does_not_start(here, model):

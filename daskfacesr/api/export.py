@@ -1,30 +1,27 @@
-"""A store to image files and metrics.csv."""
+"""Write a store's faces, or their whole photos, as files."""
 
-from contextlib import ExitStack
 from typing import Any
 
-from daskfacesr.cluster.connection import Cluster
-from daskfacesr.console import counted, log
+from daskfacesr.cluster import Cluster
 from daskfacesr.errors import Refused, names_keywords
-from daskfacesr.imaging.types import strings
-from daskfacesr.io.encoders import ENCODINGS
-from daskfacesr.io.listing import list_files
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.options import RunOptions
-from daskfacesr.pipeline.face_pictures import FacePictures, exported_names
-from daskfacesr.pipeline.paste import PhotoPlan, photos_of
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.pipeline.write_files import write_files
-from daskfacesr.store.export_folder import METRICS, ExportFolder
-from daskfacesr.store.groups import SPOOL
-from daskfacesr.store.metrics_table import metrics_csv, metrics_of
-from daskfacesr.store.opening import list_origins
+from daskfacesr.sinks import SINKS, ExportFolder, check_options, write_export
 from daskfacesr.store.store import Store
 
 
 @names_keywords
 def export(
-    store: PathLike, folder: PathLike, *, format: str = "png", photos: bool = False, **run: Any
+    store: PathLike,
+    folder: PathLike,
+    *,
+    format: str = "png",
+    photos: bool = False,
+    shards: bool = False,
+    sink: str | None = None,
+    metadata: str = "safe",
+    **run: Any,
 ) -> Summary:
     """Write each face under its original name, with metrics.csv, or bring that up to date.
 
@@ -33,13 +30,21 @@ def export(
     store
         A finished result or face store.
     folder
-        Where the files go. Only files that an export wrote are ever replaced unasked.
+        Where the files go. Only files that an export wrote are ever replaced or removed.
     format
-        "png", "jpeg" or "webp".
+        "png", "jpeg" or "webp". With `photos`, "same" keeps each photo's own name and format.
     photos
-        Write the whole photos of a result made with `detect`, enlarged, with their restored faces.
+        Write the whole photos of a result made with `detect`, restored and enlarged.
+    shards
+        Write WebDataset tars in place of a file for each face.
+    sink
+        The kind of export by its name: "folder", which is the default, "photos" or "shards".
+    metadata
+        What whole photos keep: "safe" is their dates, captions, keywords, rights and face
+        regions, "all" is their location too, and "none" is nothing. Faces never have any.
     **run
-        Where and how it runs, as for `hallucinate`.
+        Where and how it runs, as for `hallucinate`. With `overwrite`, it may replace the export
+        of another store, or one of another kind.
 
     Examples
     --------
@@ -47,63 +52,26 @@ def export(
     >>> daskfacesr.export("out.zarr", "restored", format="jpeg").faces
     8
     """
-    encoding = encoding_of(format)
-    table = Store.open_finished(Location.parse(store), "faces", "result")
+    kind, *others = {photos and "photos", shards and "shards", sink} - {False, None} or {"folder"}
+    if others or kind not in SINKS:
+        asked = " and ".join(sorted(map(str, [kind, *others])))
+        raise Refused(f"An export cannot be of {asked}. Choose one of {', '.join(SINKS)}.")
+    format = check_options(format, metadata, kind == "photos")
+    faces = Store.open_finished(Location.parse(store), "faces", "result")
+    chosen = SINKS[kind](faces, format, metadata)
     with Cluster(RunOptions(**run)) as cluster:
-        write = export_photos if photos else export_table
-        summary = write(table, ExportFolder(Location.parse(folder)), encoding, cluster)
-    summary.log_failures("photo" if photos else "face")
+        summary = write_export(chosen, ExportFolder(Location.parse(folder)), cluster)
+    summary.log_failures(chosen.unit)
     return summary
 
 
-def encoding_of(format: str) -> str:
-    encoding = format.lower().replace("jpg", "jpeg")
-    if encoding not in ENCODINGS:
-        raise Refused(f"Unknown format {format!r}. Choose {', '.join(ENCODINGS)}.")
-    return encoding
+# These go when api/hallucinate.py and api/compare.py call write_export themselves.
+encoding_of = check_options
 
 
-def export_table(table: Store, folder: ExportFolder, encoding: str, cluster: Cluster) -> Summary:
-    origins = list_origins(table)
-    folder.require_apart(origins)
-    columns, pictures = metrics_of(table), FacePictures(table, encoding)
-    files = exported_names(columns, encoding)
-    folder.require_inside(files, origins)
-    metrics = metrics_csv(columns | {"file": strings(files)})
-    identity = f"{table.book.store_id}-faces-{encoding}"
-    with folder.claimed():
-        summary = write_files(
-            pictures,
-            pictures.item,
-            files,
-            metrics,
-            folder,
-            identity,
-            cluster,
-            pictures.seconds_a_file,
-        )
-    images = counted(summary.faces - summary.failed, "image")
-    log.info("%s has %s and %s.", folder.location, images, METRICS)
-    return summary
+def export_table(store: Store, folder: Any, format: str, cluster: Cluster) -> Summary:
+    return write_export(SINKS["folder"](store, format), ExportFolder(folder.location), cluster)
 
 
-def export_photos(table: Store, folder: ExportFolder, encoding: str, cluster: Cluster) -> Summary:
-    """metrics.csv still has a row for each face, whose `file` is the photo that shows it."""
-    photos, place = photos_of(table)
-    origins = [*list_origins(table), *list_origins(photos)]
-    folder.require_apart(origins)
-    identity = f"{table.book.store_id}-photos-{encoding}"
-    with folder.claimed(), ExitStack() as exits:
-        exits.callback((spool := folder.work / SPOOL).remove)
-        plan = PhotoPlan(photos, table, list_files(place, spool), encoding)
-        files = exported_names(labels := plan.labels, encoding)
-        folder.require_inside(files, origins)
-        columns, file_of = metrics_of(table), dict(zip(labels["name"].tolist(), files, strict=True))
-        shown_in = [file_of.get(photo, "") for photo in columns["photo"].tolist()]
-        metrics = metrics_csv(columns | {"file": strings(shown_in)})
-        summary = write_files(
-            plan.pictures, plan.item, files, metrics, folder, identity, cluster, plan.seconds_a_file
-        )
-    written = counted(summary.faces - summary.failed, "photo")
-    log.info("%s has %s and %s.", folder.location, written, METRICS)
-    return summary
+def export_photos(store: Store, folder: Any, format: str, cluster: Cluster) -> Summary:
+    return write_export(SINKS["photos"](store, format), ExportFolder(folder.location), cluster)

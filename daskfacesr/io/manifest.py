@@ -26,29 +26,35 @@ _RECORD = re.compile(
 class Manifest(NamedTuple):
     """Some files that an export wrote, each with its version, its size and its CRC-32."""
 
-    store_id: str
+    export_id: str
+    """Which store was exported, and as what. It is empty in a note."""
     files: pd.DataFrame
     format: int = 3
 
     @classmethod
-    def of(cls, store_id: str, files: Any = (), format: int = 3) -> "Manifest":
+    def of(cls, export_id: str, files: Any = (), format: int = 3) -> "Manifest":
         """Make one from rows, or from a mapping of columns."""
         table = pd.DataFrame(files, columns=list(COLUMNS), dtype=object)
-        return cls(store_id, table.astype(COLUMNS), format)
+        return cls(export_id, table.astype(COLUMNS), format)
 
     @classmethod
     def decode(cls, content: bytes) -> "Manifest":
-        """Parse a record or a note. A damaged one lists no file, and names no store."""
+        """Parse a record or a note. A damaged one lists no file, and names no export."""
         with suppress(ValueError, TypeError, KeyError, AttributeError, OverflowError):
             record = json.loads(content)
             if isinstance(record, list):
                 identity, _, *columns = record
                 files = dict(zip(COLUMNS, columns, strict=True))
-                record = {"format": 2, "store_id": identity.partition("-")[0], "files": files}
+                record = {"format": 2, "export_id": identity.rpartition("-")[0], "files": files}
             # These names decide what may be removed, so none may lead out of the folder.
             if "/../" not in "/".join(["", *record["files"]["name"], ""]).replace("\\", "/"):
                 return cls.of(**record)
         return cls.of("")
+
+    def update(self, *newer: pd.DataFrame) -> "Manifest":
+        """Return it with these files added or replaced, in order of name."""
+        files = pd.concat([self.files, *newer]).drop_duplicates("name", keep="last")
+        return self._replace(files=files.sort_values("name", ignore_index=True))
 
     def encode(self) -> bytes:
         files = {name: self.files[name].tolist() for name in COLUMNS}

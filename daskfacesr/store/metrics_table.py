@@ -2,9 +2,12 @@
 
 import csv
 import io
+from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
+from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.types import Array
 from daskfacesr.io.source import Columns
 from daskfacesr.store.store import Store
@@ -19,18 +22,33 @@ def metrics_of(table: Store) -> Columns:
 
 
 def metrics_csv(columns: Columns) -> bytes:
-    """In order of name, so that it does not show in which order the faces arrived."""
-    order = np.argsort(columns["name"], kind="stable")
-    text = io.StringIO()
+    """Return the rows in order of name, so that it does not show when each face arrived."""
+    text = io.TextIOWrapper(content := io.BytesIO(), "utf-8", newline="", write_through=True)
     writer = csv.writer(text)
     writer.writerow(columns)
-    writer.writerows(zip(*(_cells(values[order]) for values in columns.values()), strict=True))
-    return text.getvalue().encode()
+    for block in _blocks(columns, np.argsort(columns["name"], kind="stable")):
+        writer.writerows(zip(*map(_cells, block.values()), strict=True))
+    return content.getvalue()
+
+
+def metrics_json(columns: Columns, rows: Array) -> bytes:
+    """Return a line of JSON for each of these rows. A missing score is null."""
+    content = io.BytesIO()
+    for block in _blocks(columns, rows):
+        table = pd.DataFrame({name: values.tolist() for name, values in block.items()})
+        content.write(table.to_json(orient="records", lines=True, double_precision=6).encode())
+    return content.getvalue()
 
 
 def as_text(cell: str) -> str:
     """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
     return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+
+
+def _blocks(columns: Columns, rows: Array) -> Iterator[Columns]:
+    """Python's objects for a million rows at once would take far more memory than their text."""
+    for span in spans(len(rows), 10_000):
+        yield {name: values[rows[span]] for name, values in columns.items()}
 
 
 def _cells(values: Array) -> list[object]:
