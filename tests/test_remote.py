@@ -15,6 +15,7 @@ from s3fs import S3FileSystem
 
 import daskfacesr
 from daskfacesr.errors import BadImage
+from daskfacesr.io.files import iter_files
 from daskfacesr.io.listing import list_files
 from daskfacesr.io.location import Location
 from daskfacesr.io.zarr_store import open_store
@@ -71,8 +72,13 @@ def fetched(monkeypatch):
 
 def contents(given):
     listing = list_files(given, BUCKET / "spool")
-    names = [entry.name for entry in listing.entries]
-    return dict(zip(names, listing.source.read_many(listing.entries), strict=True))
+    files = [*iter_files(listing.files)]
+    return dict(zip((file.name for file in files), listing.reader.read_many(files), strict=True))
+
+
+def listed(given):
+    listing = list_files(given, BUCKET / "spool")
+    return listing.reader, [*iter_files(listing.files)]
 
 
 @pytest.mark.parametrize("mode", ["w", "w:gz", "w:bz2", "w:xz"])
@@ -89,8 +95,7 @@ def test_a_zip_on_s3_costs_only_the_members_that_are_read(s3, fetched):
             archive.writestr(f"{number}.png", b"%d" % number * 1000)
             archive.writestr(f"{number}.mov", bytes(4 << 20))
     s3.pipe_file("faces/in.zip", file.getvalue())
-    source, entries, _, _ = list_files(BUCKET / "in.zip", BUCKET / "spool")
-    images = entries.take([1, 3, 5, 7])
+    source, images = listed(BUCKET / "in.zip")
     assert [*source.read_many(images)] == [b"%d" % number * 1000 for number in range(4)]
     assert sum(fetched) < 1.1 * 2**20  # one block of its start
 
@@ -104,9 +109,9 @@ def test_folders_patterns_lists_and_single_files_on_s3(s3):
     assert contents(BUCKET / "in/*/*.tar") == {"sub/0.tar/c.png": b"c"}
     assert contents(BUCKET / "in/a.png") == {"a.png": b"a"}
 
-    source, (before, _), _, _ = list_files(BUCKET / "in", BUCKET / "spool")
+    source, (before, _) = listed(BUCKET / "in")
     s3.pipe_file("faces/in/a.png", b"b")
-    assert list_files(BUCKET / "in", BUCKET / "spool").entries[0].stamp != before.stamp
+    assert listed(BUCKET / "in")[1][0].version != before.version
     s3.rm_file("faces/in/a.png")
     with pytest.raises(BadImage, match="gone"):
         source.read(before)
@@ -144,7 +149,7 @@ def test_a_lost_network_is_an_oserror_and_never_a_damaged_file(s3, monkeypatch):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr("a.png", bytes(2 << 20))
     place.write(file.getvalue())
-    source, entries, _, _ = list_files(place, BUCKET / "spool")
+    source, entries = listed(place)
     call = AioBaseClient._make_api_call
 
     async def cut_off(self, method, options):
@@ -161,7 +166,7 @@ def test_a_lost_network_is_an_oserror_and_never_a_damaged_file(s3, monkeypatch):
         for request in (
             *(place.exists, place.is_file, place.size, place.children, place.sizes, place.remove),
             lambda: place.write(b""),
-            lambda: source.read(entries[0]._replace(key=entries[0].key._replace(start=1))),
+            lambda: source.read(entries[0]._replace(start=1)),
             lambda: zarr.open_group(open_store(place, read_only=True), mode="r"),
         ):
             with pytest.raises(OSError, match="Could not connect"):

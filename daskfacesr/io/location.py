@@ -4,7 +4,6 @@ Every method reports a failure as OSError, whatever the file system.
 """
 
 import glob
-import io
 import os
 import posixpath
 import re
@@ -245,25 +244,17 @@ class Location:
             raise
         return True
 
-    @contextmanager
-    def replacing(self, temporary: "Location") -> Iterator[IO[bytes]]:
-        """Open a file to write, which appears whole or not at all."""
+    def replace(self, content: bytes, temporary: "Location") -> None:
+        """Write a file so that it appears whole or not at all."""
         if self.is_object_store:
-            yield (upload := io.BytesIO())
-            self.write(upload.getvalue())
-            return
+            return self.write(content)
         try:
-            with temporary.open("wb") as file:
-                yield file
+            temporary.write(content)
             temporary.move_to(self)
         except BaseException:
             with suppress(OSError):
                 temporary.remove()
             raise
-
-    def replace(self, content: bytes, temporary: "Location") -> None:
-        with self.replacing(temporary) as file:
-            file.write(content)
 
     def move_to(self, other: "Location") -> None:
         """Move one file within a file system. `other` is replaced whole or not at all."""

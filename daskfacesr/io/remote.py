@@ -71,12 +71,3 @@ def _download(http: Any, url: str, version: str) -> IO[bytes]:
     file = tempfile.TemporaryFile()  # noqa: SIM115
     http.get_file(url, file)
     return file
-
-
-REQUESTS_AT_ONCE = 16
-
-
-def Remote(url: str) -> Any:
-    from daskfacesr.io.location import Location
-
-    return Location(url)
