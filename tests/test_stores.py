@@ -25,6 +25,7 @@ def test_a_chunk_of_black_faces_is_stored_like_any_other(tmp_path):
     assert daskfacesr.status(tmp_path / "faces.zarr", verify=True).exit_code == 0
 
 
+@pytest.mark.filterwarnings("error::zarr.errors.UnstableSpecificationWarning")
 def test_images_of_many_sizes_keep_their_last_black_pixels(unseen, tmp_path):
     faces = [np.pad(unseen[row, : 20 + row], (0, 4)) for row in range(3)]
     daskfacesr.hallucinate(write_folder(tmp_path / "in", faces), tmp_path / "out.zarr")

@@ -114,7 +114,7 @@ def test_a_sharded_array_on_any_http_server_is_read_whole(web, small, model, tmp
 def test_a_job_reads_grows_and_exports_over_sftp(sftp, small, model, tmp_path):
     def run():
         to = {"output": f"{sftp}/new/out.zarr", "export": f"{sftp}/new/png"}
-        return daskfacesr.hallucinate(f"{sftp}/in/?#*.png", model=model, chunk_size=4, **to)
+        return daskfacesr.hallucinate(f"{sftp}/in/?#*.png", model=model, chunk_size=1, **to)
 
     write_folder(tmp_path / "in", small[:3], ["0#.png", "1#?.png", "left out.png"])
     assert run().faces == 2

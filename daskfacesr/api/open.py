@@ -33,7 +33,7 @@ class FinishedStore:
 
     @cached_property
     def metrics(self) -> "pandas.DataFrame":
-        """The columns of metrics.csv, with a row for each image, in the same order."""
+        """A table of the columns of metrics.csv, with a row for each image, in the same order."""
         import pandas
 
         columns = metrics_of(self.table).items()

@@ -171,7 +171,8 @@ class Location:
         with suppress(*_MISSING):
             if self.is_local:
                 return sorted(os.listdir(self.url))
-            return sorted({*self._relative(self._call("ls", detail=False))} - {""})
+            paths = (entry["name"] for entry in self._call("ls", detail=True))
+            return sorted({*self._relative(paths)} - {""})
         return []
 
     def files(self) -> dict[str, dict[str, Any]]:
@@ -309,8 +310,12 @@ class Location:
         return [path[start:].strip("/") for path in paths]
 
     def _make_parent(self) -> None:
-        if not self.is_object_store:
-            self.parent._call("makedirs", exist_ok=True)
+        if self.is_local:
+            os.makedirs(os.path.dirname(self.url), exist_ok=True)
+        elif not (self.is_object_store or (parent := self.parent) == self or parent.exists()):
+            parent._make_parent()
+            with suppress(OSError):  # another worker may be making it, which fails `makedirs`
+                parent._call("mkdir")
 
 
 def _raise(error: OSError) -> None:

@@ -78,7 +78,7 @@ class ZarrFaces(Source):
         return Rows(images.reshape(shape), columns)
 
     def _flag_holes(self, images: Array, rows: slice, status: Array) -> None:
-        """zarr reads what is not stored as the fill value, and does not store a chunk of it."""
+        """Fail the rows of chunks that are not stored, which zarr reads as the fill value."""
         array = self._array
         steps, fill = array.chunks, array.fill_value or 0
         grid = [-(-side // step) for side, step in zip(array.shape[1:], steps[1:], strict=True)]
@@ -104,7 +104,7 @@ class ZarrFaces(Source):
         store = open_store(self.location, read_only=True)
         # In a zip, a failed read is a damaged member.
         zipped = self.location.url.startswith("zip://")
-        return zarr.open(store=store if zipped else _Reaching(store), mode="r")
+        return zarr.open(store=store if zipped else _FailureMarker(store), mode="r")
 
     @cached_property
     def _array(self) -> "zarr.Array[Any]":
@@ -115,7 +115,9 @@ class _Unreachable(Exception):
     """Holds an OSError of the disk or the network: gzip and bz2 raise OSErrors too."""
 
 
-class _Reaching(WrapperStore[Any]):
+class _FailureMarker(WrapperStore[Any]):
+    """Marks the failure to fetch a chunk, to tell it from the failure to decode one."""
+
     async def get(self, *arguments: Any, **options: Any) -> Any:
         try:
             return await self._store.get(*arguments, **options)
@@ -124,7 +126,7 @@ class _Reaching(WrapperStore[Any]):
 
 
 def _find_faces(root: Any, location: Location) -> tuple[str, list[str]]:
-    """The name of the array of faces, and of those that label its rows."""
+    """Return the name of the array of faces, and of the arrays that label its rows."""
     if not isinstance(root, zarr.Group):
         return "", []
     arrays = dict(root.arrays())
@@ -138,7 +140,7 @@ def _find_faces(root: Any, location: Location) -> tuple[str, list[str]]:
 
 
 def _is_backdrop(hole: Array, faces: Array, fill: int) -> bool:
-    """Whether the part that is not stored can be black corners or bars around whole faces."""
+    """Tell whether what is not stored can be black corners or bars around whole faces."""
     from scipy import ndimage
 
     hole = np.asarray(np.atleast_3d(hole).any(axis=2))

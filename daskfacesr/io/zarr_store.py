@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from fsspec.archive import AbstractArchiveFileSystem
 from zarr.abc.store import Store, SuffixByteRequest
 from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
@@ -17,7 +18,7 @@ def open_store(location: Location, *, read_only: bool = False) -> Store:
     files, path = location.resolve()
     store = FsspecStore.from_mapper(files.get_mapper(path), read_only=read_only)
     # An archive must stay open, or its directory would be read again for each chunk.
-    return _RemoteStore(store, location) if files.cachable else store
+    return store if isinstance(files, AbstractArchiveFileSystem) else _RemoteStore(store, location)
 
 
 class _RemoteStore(WrapperStore[FsspecStore]):

@@ -1,1 +1,1 @@
-"""Image files, face stores, models and results. The only user of zarr."""
+"""Our own zarr stores: faces, results and models, and what keeps them whole after a kill."""

@@ -24,9 +24,6 @@ COMPRESSED = (ZstdCodec(level=1), Crc32cCodec())
 CONFIG: Any = {"write_empty_chunks": True}
 _ENDLESS = 1 << 40
 
-# Images of many sizes are byte strings, which zarr's specification has only as an extension.
-warnings.filterwarnings("ignore", ".*VariableLengthBytes", UnstableSpecificationWarning)
-
 
 class DamagedChunk(Exception):
     """A chunk's file is gone, or is not what was written."""
@@ -82,8 +79,11 @@ class ChunkArrays:
         if name != schema.pixels:
             return _declare(schema.columns[name], schema.fill_value(name), *rows, (), COMPRESSED)
         # Pixels are not compressed: zstd saves 5 to 11%, and takes half as long as restoring them.
-        kind, fill = ("uint8", 0) if schema.shape else ("variable_length_bytes", b"")
-        return _declare(kind, fill, *rows, schema.shape or (), Crc32cCodec())
+        if schema.shape:
+            return _declare("uint8", 0, *rows, schema.shape, Crc32cCodec())
+        # zarr warns that its specification has byte strings only as an extension.
+        warnings.filterwarnings("ignore", ".*VariableLengthBytes", UnstableSpecificationWarning)
+        return _declare("variable_length_bytes", b"", *rows, (), Crc32cCodec())
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""What all of our zarr groups share: identity, safe creation and safe replacement."""
+"""The zarr group at the root of every store: recognising it, claiming it and replacing it."""
 
 import json
 import uuid
@@ -23,7 +23,7 @@ Attributes = dict[str, Any]
 
 
 def read_attributes(location: Location) -> Attributes | None:
-    """The root attributes, in today's format, if this is one of our stores, even half-created."""
+    """Return the root attributes in today's format, or None if this is not one of our stores."""
     try:
         attributes = json.loads((location / "zarr.json").read())["attributes"]
     except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
@@ -35,8 +35,8 @@ def read_attributes(location: Location) -> Attributes | None:
     if "daskfacesr_version" not in attributes:
         return None
     # xarray copies our attributes to any subset that it saves, but not the receipts.
-    is_table = attributes.get("created") and attributes.get("kind") != "model"
-    if is_table and not (location / BOOKKEEPING).exists():
+    has_rows = attributes.get("created") and attributes.get("kind") != "model"
+    if has_rows and not (location / BOOKKEEPING).exists():
         return None
     if attributes.get("format_version") == 1:
         return migrations.upgraded_attributes(attributes) | {"format_version": FORMAT_VERSION}
@@ -62,7 +62,7 @@ def require_store(location: Location, *kinds: str) -> Attributes:
 
 
 def find_earlier(location: Location, kind: str) -> Attributes | None:
-    """The attributes of an earlier output of this kind; None if the place is free."""
+    """Return the attributes of an earlier output of this kind, or None if the place is free."""
     attributes = read_attributes(location)
     if attributes is None:
         if location.is_file() or not _holds_only_our_traces(location):
@@ -81,7 +81,7 @@ def find_earlier(location: Location, kind: str) -> Attributes | None:
 
 @contextmanager
 def claim(location: Location, kind: str) -> Iterator[None]:
-    """Be the only driver writing here. Leaves no trace if nothing gets written."""
+    """Be the only driver that writes here, and leave no trace if nothing gets written."""
     find_earlier(location, kind)
     if not (existed := location.exists()):
         _require_own_side_stores(location)
@@ -95,7 +95,7 @@ def claim(location: Location, kind: str) -> Iterator[None]:
 
 
 def clear(location: Location, kind: str, members: Sequence[str]) -> Attributes:
-    """Clear a claimed location for a new store, and return its identity, not yet `created`."""
+    """Empty a claimed location, and return a new store's first attributes, not yet `created`."""
     if old := read_attributes(location):
         # The root stays, so a kill half-way leaves something still known to be ours.
         write_metadata(location, old | {"created": False}, {})
@@ -119,7 +119,7 @@ def clear(location: Location, kind: str, members: Sequence[str]) -> Attributes:
 def write_metadata(
     location: Location, attributes: Attributes, members: Mapping[str, Mapping[str, Any]]
 ) -> None:
-    """The zarr.json of each member that has changed, and the root's last."""
+    """Write the zarr.json of each member that has changed, and the root's last."""
 
     def write(folder: Location, metadata: Mapping[str, Any]) -> None:
         temporary = location / BOOKKEEPING / f"{uuid.uuid4().hex}.partial"
@@ -145,7 +145,7 @@ def _require_own_side_stores(location: Location) -> None:
 
 
 def _holds_only_our_traces(location: Location) -> bool:
-    """What a kill can leave before the root is written."""
+    """Tell whether all that is here was left by a run that was killed before it wrote a root."""
     inside = (location / BOOKKEEPING).children()
     return set(location.children()) <= {BOOKKEEPING} and all(
         name.startswith(_BEFORE_THE_ROOT) or _is_our_temporary(name) for name in inside

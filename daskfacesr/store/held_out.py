@@ -22,7 +22,7 @@ class HeldOutFolds:
         self._file(fold).write(content.getvalue())
 
     def get(self, fold: int) -> dict[str, Array] | None:
-        """None if absent, or if the archive's checksums show it torn or damaged."""
+        """Return a fold's arrays, or None if its file is missing or fails its checksums."""
         try:
             with np.load(io.BytesIO(self._file(fold).read())) as archive:
                 return dict(archive)

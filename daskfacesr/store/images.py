@@ -41,7 +41,7 @@ class LazyImages(Sequence[Faces]):
         return np.asarray(self[:], dtype)
 
     def _one(self, row: int) -> Faces:
-        """The block is kept, since the next row asked for is usually in it too."""
+        """Read one image, and keep its block, which usually holds the next one too."""
         source, (start, images) = self._source, self._last
         if start != row - row % source.block:
             start = row - row % source.block

@@ -49,7 +49,7 @@ def lease(file: Location, output: Location) -> Iterator[None]:
 
 
 def _is_held_by(file: Location, token: str) -> bool:
-    """A run that slept for too long has lost its lease, and must leave the new holder's alone."""
+    """Tell whether the lease is still ours. A run that slept for too long has lost it."""
     content = file.read()
     return token.encode() in content or not content  # a full disk can leave a beat unwritten
 
@@ -74,7 +74,7 @@ def _acquire(file: Location, output: Location, content: bytes) -> None:
 
 
 def _wait_until_stale(file: Location, output: Location) -> None:
-    """Watching for a change needs no agreement between clocks."""
+    """Refuse if the lease is renewed while we watch, which needs no agreement between clocks."""
     first = file.read()
     who = "Another run"
     with suppress(ValueError, KeyError, TypeError):

@@ -18,7 +18,7 @@ _CHUNK_BYTES = 32 << 20
 
 
 def write_model(model: Model, location: Location) -> None:
-    """To a location that the caller has claimed."""
+    """Save a model at a location that the caller has claimed."""
     identity = groups.clear(location, "model", list(model.arrays))
     members = {name: _write(location / name, values) for name, values in model.arrays.items()}
     attributes: groups.Attributes = {"settings": model.settings(), "digest": model.digest}
@@ -30,7 +30,7 @@ def write_model(model: Model, location: Location) -> None:
 
 
 def read_model(location: Location) -> Model:
-    """Checks that every array is as it was saved."""
+    """Load a model, and refuse it unless every array is as it was saved."""
     attributes = groups.require_store(location, "model")
     settings, template = attributes["settings"], attributes["template"]
     recipe = Recipe.from_settings(settings)

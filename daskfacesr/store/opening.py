@@ -11,7 +11,7 @@ from daskfacesr.store.store import Store
 
 
 def find_store(location: Location) -> Location | None:
-    """The zarr store that is here, or that a zip here holds, as a place to read files from."""
+    """Return the zarr store that is here, or that a zip here holds, if there is one."""
     if any((location / marker).is_file() for marker in ZARR_MARKERS):
         return location
     if not (location.name.lower().endswith(".zip") and location.is_file()):
@@ -37,7 +37,7 @@ def open_faces(store: Location) -> Source:
 
 
 def find_source(location: Location) -> Location:
-    """For a store that a job ingested beside its output, the files that the user named."""
+    """Return the files that a side store was read from, and any other location as it is."""
     if location.name.removesuffix(".zarr").endswith((".input", ".bank")):
         with suppress(Refused, OSError):
             return Location((groups.read_attributes(location) or {}).get("source") or location.url)
@@ -45,7 +45,7 @@ def find_source(location: Location) -> Location:
 
 
 def list_origins(table: Store) -> list[Location]:
-    """The store itself and every place that its faces or its bank came from, as far as is known."""
+    """List the store itself, and every known place that its faces or its bank came from."""
     found, waiting = [], [table.location]
     while waiting:
         if (place := waiting.pop()) in found:

@@ -26,21 +26,21 @@ class Receipt:
     faces: int
     failed: int
     failures: list[list[str]]
-    """Name and reason of the first few faces that failed."""
+    """The name and the reason of each of the first few faces that failed."""
     seconds: dict[str, float]
     sums: dict[str, float] = field(default_factory=dict)
     """Each score, added up over the faces that are ok."""
     unscored: dict[str, int] = field(default_factory=dict)
     """How many of those faces lack a score, as one too small for SSIM does."""
     sizes: dict[str, int] = field(default_factory=dict)
-    """Bytes in each file written, so that a listing shows what was lost or cut short."""
+    """The size of each file, so that a listing shows what was lost or cut short."""
     pixels_crc: int = 0
     input_version: str = ""
-    """What the chunk was made from. While the input gives the same text, it need not be read."""
+    """The version of the input that the chunk was made from. The same one need not be read."""
     computed: int = 0
-    """Rows that this run made. It kept the others."""
+    """How many rows this run made. It kept the others."""
     pending: int = 0
-    """Places that were left open for new rows."""
+    """How many rows were left free for new faces."""
 
     @classmethod
     def of(
@@ -56,6 +56,8 @@ class Receipt:
 
 @dataclass(frozen=True)
 class ReceiptBook:
+    """A store's folder of receipts."""
+
     folder: Location
     store_id: str
 
@@ -66,7 +68,7 @@ class ReceiptBook:
         self._file(receipt.index).replace(content, self.folder / f"{uuid.uuid4().hex}.partial")
 
     def get(self, index: int) -> Receipt | None:
-        """A receipt that is torn, damaged or from an earlier store is the same as none."""
+        """Return a chunk's receipt. One that is damaged or from an earlier store counts as none."""
         try:
             record = json.loads(self._file(index).read())
             fields = dict(record["receipt"])
@@ -98,7 +100,7 @@ def _crc(body: object) -> int:
 
 @dataclass
 class Tally:
-    """Receipts, added up."""
+    """The totals of some receipts."""
 
     faces: int = 0
     failed: int = 0
@@ -109,7 +111,7 @@ class Tally:
 
     @classmethod
     def of(cls, receipts: Iterable[Receipt]) -> "Tally":
-        """In order, so that the means do not depend on timing."""
+        """Add receipts up in order, so that the means do not depend on timing."""
         tally = cls()
         for receipt in sorted(receipts, key=lambda receipt: receipt.index):
             tally.add(receipt)

@@ -1,7 +1,7 @@
 """Replacing several files of a store so that a kill leaves all the old ones or all the new.
 
-The new files are first written below a folder of their own. A mark there says that they are
-whole, and from then on whoever next writes to the store finishes moving them.
+The new files are first written below a folder of their own. An empty file there says that they
+are whole, and from then on whoever next writes to the store finishes moving them.
 """
 
 import json
@@ -22,11 +22,11 @@ class Staging:
     """What is being replaced: a chunk's number, or a word for more. Empty means anything."""
 
     def begin(self) -> Location:
-        """An empty folder, to be laid out like the store."""
+        """Return a new folder, in which to lay out files as they will be in the store."""
         return self._folder / uuid.uuid4().hex
 
     def commit(self, staged: Location, obsolete: Sequence[str] = ()) -> None:
-        """`obsolete` names arrays to delete first, whose files would be in the way."""
+        """Move staged files into the store, first deleting the arrays named in `obsolete`."""
         if obsolete:
             (staged / _OBSOLETE).write(json.dumps(list(obsolete)).encode())
         (staged / _WHOLE).write(b"")

@@ -23,6 +23,8 @@ NO_IMAGE = np.empty((0, 0), np.uint8)
 
 
 class Store(Source):
+    """A face store or result, as it was when its root attributes were read."""
+
     location: Location
     is_named = True
 
@@ -41,30 +43,31 @@ class Store(Source):
 
     @classmethod
     def open(cls, location: Location, *kinds: str) -> "Store":
-        """Finished or not."""
+        """Open a store of one of these kinds, whether it is finished or not."""
         return cls(location, groups.require_store(location, *kinds))
 
     @classmethod
     def open_finished(cls, location: Location, *kinds: str) -> "Store":
-        table = cls.open(location, *kinds)
-        if missing := [index for index in table.chunks if not table.is_done(index)]:
+        """Open a store, and refuse it unless every chunk is done and still there."""
+        store = cls.open(location, *kinds)
+        if missing := [index for index in store.chunks if not store.is_done(index)]:
             raise Refused(
                 f"{location} is unfinished or damaged: {len(missing):,} of "
-                f"{len(table.chunks):,} chunks are missing or changed, first chunk {missing[0]}.\n"
+                f"{len(store.chunks):,} chunks are missing or changed, first chunk {missing[0]}.\n"
                 "Run the command that wrote it again; only those chunks are redone."
             )
-        if not table.is_finished:
+        if not store.is_finished:
             raise Refused(f"{location} is unfinished. Run the command that wrote it again.")
-        return table
+        return store
 
     def update(self, **attributes: Any) -> "Store":
-        """The table with these root attributes, saved. Only the holder of the lease calls it."""
-        table = Store(self.location, self.attributes | attributes)
-        table.save()
-        return table
+        """Save these root attributes, and return the store with them. This needs the lease."""
+        store = Store(self.location, self.attributes | attributes)
+        store.save()
+        return store
 
     def reopen(self, **attributes: Any) -> "Store":
-        """Unfinished again, and closed to the tasks of any earlier run."""
+        """Mark the store as unfinished, and close it to the tasks of any earlier run."""
         return self.update(**attributes, summary=None, run_id=uuid.uuid4().hex)
 
     def finish(self, summary: Mapping[str, Any]) -> None:
@@ -86,7 +89,7 @@ class Store(Source):
         groups.write_metadata(self.location, self.attributes, self.arrays.describe(self.count))
 
     def require_visible(self) -> None:
-        """Without this, a worker that lacks the mount would write to its own disk."""
+        """Check that this process sees the store. A worker without the mount would not."""
         found = groups.read_attributes(self.location)
         if found is None:
             raise FileNotFoundError(f"cannot see {self.location}")
@@ -96,7 +99,7 @@ class Store(Source):
 
     @cached_property
     def receipts(self) -> dict[int, Receipt]:
-        """Of the chunks whose files were all there when this was first asked."""
+        """The receipts of the chunks whose files were all there when this was first asked."""
         found, sizes = self.book.all(), self._sizes
         return {
             index: receipt
@@ -154,7 +157,7 @@ class Store(Source):
         return True
 
     def columns(self, *names: str) -> Columns:
-        """Whole columns. Rows that are not done have the fill value."""
+        """Read whole columns. Rows that are not done have the fill value."""
         blank, receipts = self.schema.blank(0), list(self.receipts.values())
         found = {name: np.empty(self.count, blank[name].dtype) for name in names}
         if sum(receipt.faces for receipt in receipts) < self.count:
@@ -184,7 +187,7 @@ class Store(Source):
         return self._read(rows, pixels=True)
 
     def version(self, rows: slice) -> str:
-        receipts = (self.receipts[index] for index in self._spanned(rows))
+        receipts = (self.receipts[index] for index in self._chunks_of(rows))
         signed = [(receipt.store_id, receipt.run_id, receipt.finished) for receipt in receipts]
         return hashlib.sha256(repr((signed, rows)).encode()).hexdigest()[:16]
 
@@ -215,20 +218,21 @@ class Store(Source):
     def _sizes(self) -> dict[str, int]:
         return self.location.sizes()
 
-    def _spanned(self, rows: slice) -> range:
+    def _chunks_of(self, rows: slice) -> range:
         return range(rows.start // self.chunk_size, (rows.stop - 1) // self.chunk_size + 1)
 
     def _read(self, rows: slice, *, pixels: bool) -> Rows:
         self.require_visible()
         parts = []
-        for index in self._spanned(rows):
+        for index in self._chunks_of(rows):
             start = index * self.chunk_size
             parts.append(
-                self._or_black(index, pixels)[max(0, rows.start - start) : rows.stop - start]
+                self._read_or_black(index, pixels)[max(0, rows.start - start) : rows.stop - start]
             )
         return Rows.joined(parts)
 
-    def _or_black(self, index: int, pixels: bool) -> Rows:
+    def _read_or_black(self, index: int, pixels: bool) -> Rows:
+        """Read a chunk. The rows of a damaged one are black, and their status says so."""
         receipt = self.book.get(index)
         with suppress(DamagedChunk):
             if receipt:
