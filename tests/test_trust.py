@@ -1,10 +1,13 @@
 """With default settings, no kind of input comes out worse than under bicubic."""
 
 from dataclasses import replace
+from itertools import product
+from operator import methodcaller
 
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
+from scipy.ndimage import gaussian_filter
 
 import daskfacesr
 from daskfacesr.evaluate.metrics import psnr
@@ -81,6 +84,32 @@ def test_sharpened_input_is_no_worse_than_under_bicubic(default, bank, truth, un
     for model, faces in (default, truth), (daskfacesr.fit(bank), unseen):
         small = each(resized(faces, SMALL), lambda image: image.filter(sharpen))
         assert gain(model, small, faces) > -0.1
+
+
+def test_unsharp_masking_does_not_lose_under_a_loosely_aligned_bank(bank, unseen):
+    model, truth = daskfacesr.fit(resized(bank, (88, 112))), resized(unseen, (88, 112))
+    for radius, percent, least in (2, 150, 0), (1, 100, 0), (3, 80, -0.15):
+        sharpen = methodcaller("filter", ImageFilter.UnsharpMask(radius, percent))
+        assert gain(model, each(resized(truth, (22, 28)), sharpen), truth) > least
+
+
+@pytest.mark.parametrize("degradation", ["mixed", "bicubic"])
+def test_faces_blurred_at_full_size_are_no_worse_than_bicubic(bank, unseen, degradation):
+    model = daskfacesr.fit(bank, degradation=degradation)
+    for sigma in 1, 2, 3, 5:
+        blurred = gaussian_filter(unseen, sigma, mode="nearest", axes=(1, 2))
+        assert gain(model, resized(blurred, SMALL), blurred) > -0.05, sigma
+
+
+def test_shifted_faces_at_scale_8_are_no_worse_than_bicubic(bank, truth):
+    model = daskfacesr.fit(resized(aligned(bank), (96, 120)), scale=8)
+    padded = np.pad(resized(truth, (96, 120)), ((0, 0), (8, 8), (8, 8)), "edge")
+    gains = {}
+    for down, across in product((-8, -6, 0, 6), (0, 4, 6, 8)):
+        shifted = padded[:, 8 + down :, 8 + across :][:, :120, :96]
+        gains[down, across] = gain(model, resized(shifted, (12, 15)), shifted)
+    assert gains[0, 0] > 2
+    assert min(gains.values()) > -0.05
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 8])

@@ -16,13 +16,15 @@ from daskfacesr.imaging.resample import bicubic, to_uint8
 from daskfacesr.imaging.types import Array, Size
 from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
 from daskfacesr.methods.pairs import Pairs
-from daskfacesr.methods.solvers.guards import fit_softening, soften
+from daskfacesr.methods.solvers.guards import fit_centring, fit_sharpness, fit_softening, soften
 from daskfacesr.methods.solvers.linear import combine, flat, leading_components
 from daskfacesr.methods.solvers.patch_ridge import HighResidues, PatchRidge
 from daskfacesr.methods.solvers.tile_codes import factored
 from daskfacesr.methods.solvers.tiles import TileMap, apply_tiles
 
 _SOFTENING_EXAMPLES = 1024
+_MARGIN = 0.015
+"""Input is softened this much more than the bank was, as a wide unsharp mask hardly shows."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Residue(Method):
     """Ma's two steps with an enlarged bank and wider context: the fast default."""
 
     name = "residue"
-    revision = 2
+    revision = 3
     guarded = True
     tuned: ClassVar[bool] = True
     """Regularisers count per bank row, and overlaps are Hann-weighted."""
@@ -47,10 +49,11 @@ class Residue(Method):
 
     def fit(self, pairs: Pairs) -> Arrays:
         pooling = self.borrowed_faces / len(pairs)
-        pairs = pairs.augmented(self.rows)
-        softening = {}
+        bank, pairs, guards = pairs, pairs.augmented(self.rows), {}
         if self.tuned and pairs.degradation.is_noisy:
-            softening["softening"], pairs = _with_softening(pairs)
+            guards["softening"], pairs = _fit_softening(pairs)
+            if pairs.scale == 8:  # where half a small pixel's shift is enough to misplace the eyes
+                guards |= fit_centring(bank.small)
         count = len(pairs)
         per = count if self.tuned else 1
         parts = leading_components(pairs.small.reshape(count, -1), self.rank or count)
@@ -76,13 +79,17 @@ class Residue(Method):
         reduced[-1] -= parts.mean.reshape(pairs.small_size)
         arrays = (
             tiles.fold(basis, reduced)
-            | softening
+            | guards
             | {
                 "mean": parts.mean.astype(np.float32),
                 "axes": parts.axes.astype(np.float32),
             }
         )
-        return factored(arrays, pairs.small, self.codes) if self.codes else arrays
+        if self.codes:
+            arrays = factored(arrays, pairs.small, self.codes)
+        if self.tuned:
+            arrays["trust_sharpness"] = fit_sharpness(bank, self.bind(arrays))
+        return arrays
 
     def bind(self, arrays: Arrays) -> Restorer:
         return partial(apply_tiles, arrays)
@@ -94,13 +101,13 @@ class Residue(Method):
         return rows * (2 * large.pixels + 48 * small) + 32 * side**2 + 24 * features * large.pixels
 
 
-def _with_softening(pairs: Pairs) -> tuple[Array, Pairs]:
-    """The softening that these pairs call for, and the pairs as the tiles will then see them."""
+def _fit_softening(pairs: Pairs) -> tuple[Array, Pairs]:
+    """Return the softening that these pairs call for, and the softened pairs."""
     clean = bicubic(pairs.large_size, pairs.small_size).faces(pairs.large[:_SOFTENING_EXAMPLES])
     coefficients = fit_softening(pairs.small[: len(clean)], clean)
     step = CACHED_PIXELS // pairs.small_size.pixels
     small = in_batches(lambda batch: to_uint8(soften(coefficients, batch)), step, pairs.small)
-    return coefficients, replace(pairs, known_small=small)
+    return coefficients + np.array([0, 0, _MARGIN], np.float32), replace(pairs, known_small=small)
 
 
 def _low_residues(pairs: Pairs, design: Array, reduced: Array, inflation: Array) -> Array:
