@@ -18,6 +18,7 @@ QUICK = {
     "portrait": {"steps": 1, "batch": 1},
     "net": {"steps": 12, "channels": 8, "blocks": 2},
     "residue": {"rows": 200},
+    "tlcr": {"rounds": 1, "neighbors": 60},
 }
 # These blend whole faces, so that on a loosely aligned bank they only do well on its own.
 HOLISTIC = ("svd", "eigen", "lph")
