@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from daskfacesr.reporting.curves import svg_of
+from daskfacesr.reporting.charts import to_svg
 
 _RECOMMENDED = ("residue", "net", "ready")
 # Right, left, above, below: a label takes the first place that is free.
@@ -40,4 +40,4 @@ def draw_chart(points: Mapping[str, tuple[float, float]]) -> bytes:
                 break
         taken.append(label.get_window_extent())
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "chart"}):
-        return svg_of(figure)
+        return to_svg(figure)

@@ -13,16 +13,24 @@ from jobs._command import command
     "--output",
     default="report.html",
     metavar="FILE",
-    help="A page (.html) or a table (.csv, .tex, .md). Default: report.html.",
+    help="A page (.html), a table (.csv, .tex, .md) or figure (.png, .pdf). Default: report.html.",
+)
+@click.option(
+    "--face",
+    multiple=True,
+    metavar="NAME",
+    help="Show this face in the figure; repeat for more. Default: five, from good to poor.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace an earlier report.")
-def main(results: tuple[str, ...], output: str, overwrite: bool) -> int:
+def main(results: tuple[str, ...], output: str, face: tuple[str, ...], overwrite: bool) -> int:
     """Set results side by side in one file, and print the table.
 
-    RESULT is a result store, or a folder that jobs.compare wrote. Each data set and scale gets
+    $ daskfacesr report out -o figure.png
+
+    RESULT is a result store, or a folder that compare wrote. Each data set and scale gets
     its own group of columns.
     """
-    daskfacesr.report(results, output, overwrite=overwrite)
+    daskfacesr.report(results, output, face=face, overwrite=overwrite)
     return 0
 
 

@@ -1,16 +1,23 @@
 import csv
 import re
 import shutil
+import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
+from markdown_it import MarkdownIt
+from matplotlib.figure import Figure
+from PIL import Image
 
 import daskfacesr
 from daskfacesr import Refused
+from daskfacesr.evaluate.intervals import interval_by_person
+from daskfacesr.reporting.charts import draw_curves, draw_histogram
 from tests.samples import modified, read, write_array, write_folder
 
 HOSTILE = "<img src=x onerror=alert(1)>.png"
+LABEL = "=[red]a|b_c[/] *d* <i>&amp;$e$ \\input{f} 5% :smile:\n#"
 SPLITS = {"mine": slice(4), "yours": slice(4, 8)}
 
 
@@ -83,6 +90,12 @@ def test_each_data_set_and_scale_is_ranked_by_itself(result, unseen, tmp_path):
     groups = ("mine/test", "4"), ("yours/test", "4"), ("mine/test", "2")
     means = (read(store, "psnr").mean() for store in results)
     assert found == pytest.approx(dict(zip(groups, means, strict=True)))
+    headings, _, *rows = (
+        line.split(" | ") for line in table(results, tmp_path / "t.md").split("\n")
+    )
+    cells = dict(zip(headings, next(row for row in rows if row[0] == "| eigen"), strict=True))
+    for (data, scale), mean in found.items():
+        assert cells[f"{data} x{scale} PSNR dB ↑"] == f"{mean:.3f}"
 
 
 def test_the_order_in_which_faces_arrived_does_not_part_two_results(result, unseen, tmp_path):
@@ -116,7 +129,10 @@ def test_the_same_faces_under_other_rules_are_not_ranked(
 
 @pytest.mark.parametrize(
     ("name", "start"),
-    [("r.html", "<!DOCTYPE"), ("t.csv", "method,"), ("t.TEX", "% "), ("t.md", "| method |")],
+    [
+        *[("r.html", b"<!DOCTYPE"), ("t.csv", b"method,"), ("t.TEX", b"% "), ("t.md", b"| method")],
+        *[("f.png", b"\x89PNG"), ("f.pdf", b"%PDF")],
+    ],
 )
 def test_the_suffix_chooses_the_format_and_a_report_is_replaced_when_asked(
     result, unseen, tmp_path, name, start
@@ -126,18 +142,27 @@ def test_the_suffix_chooses_the_format_and_a_report_is_replaced_when_asked(
     with pytest.raises(Refused, match="overwrite=True"):
         daskfacesr.report(store, file)
     daskfacesr.report(store, file, overwrite=True)
-    assert file.read_text(encoding="utf-8").startswith(start)
+    assert file.read_bytes().startswith(start)
 
 
 def test_a_report_replaces_nothing_but_a_report(result, unseen, tmp_path):
     store = result("a.zarr", write_folder(tmp_path / "in", unseen[:2]))
     for name in "landmarks.csv", "paper.tex", "notes.md", "index.html":
         (tmp_path / name).write_text("method,mine\n")
+    Figure().savefig(tmp_path / "plot.pdf")
     (tmp_path / "photo.html").symlink_to(tmp_path / "in/000.png")
     (tmp_path / "link").symlink_to(store / "images")
     before = modified(tmp_path)
     outputs = "in/000.png", "a.model.zarr/zarr.json", "a.zarr/r.html", "link/r.html", "t.txt", "in"
-    for name in *outputs, "landmarks.csv", "paper.tex", "notes.md", "index.html", "photo.html":
+    for name in (
+        *outputs,
+        "landmarks.csv",
+        "paper.tex",
+        "notes.md",
+        "index.html",
+        "photo.html",
+        "plot.pdf",
+    ):
         with pytest.raises(Refused, match=r"Choose|End it in"):
             daskfacesr.report(store, tmp_path / name, overwrite=True)
     assert modified(tmp_path) == before
@@ -169,4 +194,132 @@ def test_a_photo_job_shows_its_faces_and_its_least_confident_detections(unseen, 
     after, doubtful = page.text.split("Before and after")[1].split("Least confident detections")
     assert re.findall(r"(\d+) px wide", after) == ["14", "20", "100"]
     assert re.findall(r"confidence ([\d.]+)", doubtful) == ["0.30", "0.80", "0.90"]
-    assert after.count("kept as it is") == 1
+    assert after.count("kept as it is") == read(tmp_path / "out.zarr", "kept").sum()
+
+
+def test_a_face_that_was_left_unchanged_is_not_called_the_best(unseen, tmp_path):
+    faces = np.concatenate([np.full((1, 56, 44), 90, np.uint8), unseen[:9]])
+    daskfacesr.hallucinate(faces[:, ::2, ::2], tmp_path / "bulk.zarr")
+    daskfacesr.hallucinate(faces, tmp_path / "scored.zarr", simulate=True, degradation="box")
+    for name in "bulk", "scored":
+        daskfacesr.report(tmp_path / f"{name}.zarr", tmp_path / f"{name}.html")
+    bulk, scored = (Page(tmp_path / f"{name}.html").text for name in ("bulk", "scored"))
+    assert "Best" not in bulk
+    assert re.findall(r"0000\d\d", bulk.split("Changed least")[1])[0] == "000000"
+    assert "000000" not in scored.split("Best faces")[1].split("Typical")[0]
+
+
+@pytest.fixture(scope="module")
+def compared(unseen, tmp_path_factory):
+    """Tools whose results are the truth plus a constant, so that their PSNR is known."""
+    root, truth = tmp_path_factory.mktemp("compared"), unseen[:8] // 2
+    errors = {LABEL: 1, "picky": 2, "broken": 3}
+    tools = {label: write_folder(root / str(by), truth + by) for label, by in errors.items()}
+    (tools["picky"] / "007.png").unlink()
+    for file in tools["broken"].iterdir():
+        Image.new("L", (5, 5)).save(file)
+    folder, options = write_folder(root / "faces", truth), {"convention": "rgb", "border": 4}
+    daskfacesr.compare(folder, root / "out", outside=tools, **options)
+    return root / "out"
+
+
+def table(results, file):
+    daskfacesr.report(results, file)
+    return file.read_text(encoding="utf-8")
+
+
+def test_every_mean_is_of_the_same_faces_unless_a_method_has_none(compared, tmp_path):
+    lines = list(csv.DictReader(table(compared, tmp_path / "t.csv").splitlines(keepends=True)))
+    assert [(line["method"], line["faces"], line["missing"]) for line in lines] == [
+        (f"'{LABEL}", "7", "0"),
+        ("picky", "7", "1"),
+        ("bicubic", "7", "0"),
+        ("broken", "0", "8"),
+    ]
+    assert float(lines[1]["psnr"]) == pytest.approx(20 * np.log10(255 / 2))
+    assert float(lines[2]["psnr"]) == pytest.approx(
+        read(compared / "bicubic.zarr", "psnr")[:7].mean()
+    )
+    assert (lines[3]["psnr"], lines[3]["higher_is_better"]) == ("", "psnr ssim")
+
+
+@pytest.mark.parametrize("suffix", ["html", "md", "tex"])
+def test_a_table_states_its_convention_its_intervals_and_which_way_is_better(
+    compared, tmp_path, suffix, caplog
+):
+    with caplog.at_level("INFO", "daskfacesr"):
+        written = table(compared, tmp_path / f"t.{suffix}")
+    assert re.search(r"SSIM (↑|\$\\uparrow)", written)
+    for text in written, caplog.text:
+        for wanted in "RGB, less a border of 4 px", "Higher is better", "means: 1 more", " to +":
+            assert wanted in text
+
+
+def test_a_label_stays_text(compared, tmp_path):
+    shown = LABEL.replace("\n", " ")
+    tokens = MarkdownIt().enable("table").parse(table(compared, tmp_path / "t.md"))
+    inline = [child for token in tokens for child in token.children or []]
+    assert {child.type for child in inline} == {"text"}
+    assert shown in [child.content for child in inline]
+    assert r"\input" not in table(compared, tmp_path / "t.tex")
+    assert "<i>" not in table(compared, tmp_path / "t.html")
+    assert shown in Page(tmp_path / "t.html").text
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex and booktabs")
+def test_the_latex_table_compiles_and_fits_its_page_whatever_the_labels(compared, unseen, tmp_path):
+    labels = (
+        "W" * 300,
+        "漢字 😀 Ж",
+        "".join(map(chr, range(160, 270))),
+        "".join(map(chr, range(270, 384))),
+    )
+    folder = write_folder(tmp_path / ("W&" * 60), unseen[:2])
+    odd = {"M" * 64: lambda restored, _: -1e-30 * restored.mean(axis=(1, 2))}
+    daskfacesr.compare(
+        folder, tmp_path / "x2", scale=2, scores=odd, method=dict.fromkeys(labels, "spline")
+    )
+    text = table(compared, tmp_path / "a.tex") + table(
+        [compared, tmp_path / "x2"], tmp_path / "b.tex"
+    )
+    (tmp_path / "paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{text}\end{{document}}"
+    )
+    command = "pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"
+    log = subprocess.run(command, cwd=tmp_path, capture_output=True).stdout.decode("latin-1")
+    assert "Output written" in log, log
+    assert not re.search("Overfull|too large", log), log
+
+
+def test_a_figure_has_the_input_each_method_and_the_truth_of_the_named_faces(
+    compared, unseen, tmp_path, monkeypatch
+):
+    drawn = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: drawn.append(figure))
+    daskfacesr.report(compared, tmp_path / "named.png", face=["005.png", "001.png"])
+    daskfacesr.report(compared, tmp_path / "ruled.png")
+    named, ruled = (figure.axes for figure in drawn)
+    assert [axes.get_title() for axes in named[:5:2]] == ["input", "picky", "truth"]
+    assert [axes.get_ylabel() for axes in named[::5]] == ["005.png", "001.png"]
+    assert (named[7].images[0].get_array() == unseen[1] // 2 + 2).all()
+    assert named[7].get_xlabel().startswith("42.11 dB\nSSIM")
+    # The tools' errors are the same for every face, so they gain most where bicubic is worst.
+    plain = [float(axes.get_xlabel().split()[0]) for axes in ruled[3::5]]
+    assert (len(plain), plain) == (5, sorted(plain))
+    for file, message in ("f.png", "'007.png' is not a face that every"), ("t.md", "of a figure"):
+        with pytest.raises(Refused, match=message):
+            daskfacesr.report(compared, tmp_path / file, face="007.png")
+
+
+@pytest.mark.parametrize("people", [100, 50_000])
+def test_more_photos_of_the_same_people_do_not_narrow_the_interval(people):
+    gains = np.random.default_rng(1).normal(size=people)
+    low, high = interval_by_person(gains.repeat(9), np.arange(people).repeat(9))
+    assert low < gains.mean() < high
+    assert high - low == pytest.approx(2 * 1.96 * gains.std() / people**0.5, rel=0.1)
+
+
+def test_a_million_faces_make_small_charts():
+    values = np.random.default_rng(0).normal(30, 2, 10**6)
+    assert len(draw_curves({r"$\broken$": values}).svg) < 50_000
+    assert len(draw_histogram(np.exp(values / 5).round(), "width", "faces")) < 50_000

@@ -1,26 +1,42 @@
-"""Results side by side: as a page with pictures, or as a table for a spreadsheet or a paper."""
+"""Results side by side: as a page, as a figure, or as a table for a spreadsheet or a paper."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 from daskfacesr.console import log
 from daskfacesr.errors import Refused, names_keywords
 from daskfacesr.io.listing import is_pattern, root_of
-from daskfacesr.io.location import Location, PathLike
-from daskfacesr.reporting.contests import Contest, contests_of
-from daskfacesr.reporting.destination import is_report, require_writable, suffix_of
-from daskfacesr.reporting.formats import as_csv, as_latex, as_markdown, as_terminal
-from daskfacesr.reporting.page import as_html
-from daskfacesr.reporting.ranking import Row
+from daskfacesr.io.location import ZARR_MARKERS, Location, PathLike
+from daskfacesr.reporting.figure import draw_figure
+from daskfacesr.reporting.latex import format_latex
+from daskfacesr.reporting.page import format_html
+from daskfacesr.reporting.ranking import Row, group_results
 from daskfacesr.reporting.results import Result
+from daskfacesr.reporting.tables import SIGNATURE, format_csv, format_markdown, format_terminal
 from daskfacesr.store import groups
 
-_TABLES = {".csv": as_csv, ".tex": as_latex, ".md": as_markdown}
+_TEXTS = {"html": format_html, "csv": format_csv, "tex": format_latex, "md": format_markdown}
+_FIGURES = "png", "pdf"
+_OWN_FILE = re.compile(
+    rb"method,data,scale,degradation,convention,border,bank,faces|% SIGNATURE"
+    rb"|\| method \|.*SIGNATURE\. -->\n$|.{,1024}<meta name=.generator. content=.daskfacesr"
+    rb"|\x89PNG.{,200}Software\0SIGNATURE|%PDF-1\.4\n%\xac\xdc .*/Creator \(SIGNATURE\)".replace(
+        b"SIGNATURE", SIGNATURE.encode()
+    ),
+    re.DOTALL,
+)
+_LOOK = 1 << 20
+"""The bytes at each end of a file in which a report's marks lie."""
 
 
 @names_keywords
 def report(
-    results: PathLike | Sequence[PathLike], output: PathLike, *, overwrite: bool = False
+    results: PathLike | Sequence[PathLike],
+    output: PathLike,
+    *,
+    face: str | Sequence[str] = (),
+    overwrite: bool = False,
 ) -> list[Row]:
     """Set finished results side by side, with a group of columns for each data set and scale.
 
@@ -29,7 +45,11 @@ def report(
     results
         Result stores, patterns that match them, or folders that `compare` wrote.
     output
-        The file. Its suffix chooses a page (.html) or a table (.csv, .tex, .md).
+        The file. Its suffix chooses a page (.html), a table (.csv, .tex, .md) or a figure (.png,
+        .pdf).
+    face
+        The names of the faces in a figure. By default it has five, at the 90th to the 10th
+        percentile of the gain over bicubic.
     overwrite
         Replace an earlier report. No other file is ever replaced.
 
@@ -46,38 +66,75 @@ def report(
     ['residue', 'bicubic']
     """
     paths = [results] if isinstance(results, str | os.PathLike) else list(results)
-    to = Location.parse(output)
+    to, names = Location.parse(output), [face] if isinstance(face, str) else list(face)
     require_writable(to, overwrite)
-    stores = _result_stores([Location.parse(path) for path in paths])
-    contests = contests_of([Result.open(store.url) for store in stores])
-    return write_reports(contests, to)
+    if names and _find_format(to) not in _FIGURES:
+        raise Refused(
+            f"--face chooses the faces of a figure, and {to} is none. End it in .png or .pdf."
+        )
+    stores = _find_results([Location.parse(path) for path in paths])
+    return write_reports([Result.open(store.url) for store in stores], to, names=names)
 
 
-def write_reports(contests: list[Contest], *files: Location) -> list[Row]:
-    """Each in the format of its suffix. Shows the table, and returns its rows."""
-    rankings = [contest.ranking for contest in contests]
+def write_reports(
+    results: Sequence[Result], *files: Location, names: Sequence[str] = ()
+) -> list[Row]:
+    """Write each file in the format of its suffix, show the table, and return its rows."""
+    ranked = group_results(results)
     for file in files:
-        table = _TABLES.get(suffix_of(file))
-        text = table(rankings) if table else as_html(contests)
-        file.write(text.encode(errors="backslashreplace"))
-    log.info("\n%s\nWrote %s.", as_terminal(rankings), " and ".join(map(str, files)))
-    return [row for ranking in rankings for row in ranking.rows]
+        if (format := _find_format(file)) in _FIGURES:
+            file.write(draw_figure(ranked, names, format))
+        else:
+            file.write(_TEXTS[format](ranked).encode(errors="backslashreplace"))
+    log.info("\n%s\nWrote %s.", format_terminal(ranked), " and ".join(map(str, files)))
+    return [row for group in ranked for row in group.rows]
 
 
-def _result_stores(given: list[Location]) -> list[Location]:
-    """A pattern also matches what our jobs keep beside a result. That is passed over."""
+def require_writable(file: Location, overwrite: bool) -> None:
+    """Refuse a file that is no report's name. Even `overwrite` replaces only an earlier report."""
+    if _find_format(file) not in (*_TEXTS, *_FIGURES):
+        suffixes = ", ".join(f".{format}" for format in (*_TEXTS, *_FIGURES))
+        raise Refused(f"{file} is not the name of a report. End it in one of {suffixes}.")
+    folder = Location(os.path.realpath(file.url)) if file.is_local else file
+    while folder != (folder := folder.parent):
+        if any((folder / marker).is_file() for marker in ZARR_MARKERS):
+            raise Refused(f"{file} is inside the zarr store {folder}. Choose a place outside it.")
+    if file.exists() and not _is_report(file):
+        raise Refused(
+            f"{file} exists and is not a daskfacesr report, so it is left alone, even with "
+            "--overwrite. Choose another name."
+        )
+    if file.exists() and not overwrite:
+        raise Refused(f"{file} exists. Choose another name, or add --overwrite to replace it.")
+
+
+def _find_format(file: Location) -> str:
+    return os.path.splitext(file.name)[1][1:].lower()
+
+
+def _is_report(file: Location) -> bool:
+    if not file.is_file():
+        return False
+    if not (size := file.size()):  # as mktemp or an interruption leaves it
+        return True
+    ends = file.read(0, min(size, _LOOK)) + file.read(max(0, size - _LOOK), size)
+    return bool(_OWN_FILE.match(ends))
+
+
+def _find_results(given: list[Location]) -> list[Location]:
+    """Expand patterns and folders, and pass over what our jobs keep beside a result."""
     if not given:
         raise Refused("There is nothing to report on. Give at least one result.")
-    places = list(dict.fromkeys(place for location in given for place in _expanded(location)))
+    places = list(dict.fromkeys(place for location in given for place in _expand(location)))
     results = [place for place in places if not _is_by_product(place)]
     return results or places[:1]
 
 
-def _expanded(location: Location) -> Iterator[Location]:
+def _expand(location: Location) -> Iterator[Location]:
     if is_pattern(location):
         root = root_of(location)
         for name in root.glob(location.relative_to(root)):
-            yield from _expanded(root / name)
+            yield from _expand(root / name)
         return
     inside = [] if groups.read_attributes(location) else location.children()
     stores = [location / name for name in inside if name.endswith(".zarr")]
@@ -87,4 +144,4 @@ def _expanded(location: Location) -> Iterator[Location]:
 def _is_by_product(place: Location) -> bool:
     if attributes := groups.read_attributes(place):
         return bool(attributes["kind"] != "result")
-    return place.is_file() and is_report(place)
+    return _is_report(place)

@@ -57,7 +57,7 @@ _STUDIO_WEIGHTS = np.array([65.481, 128.553, 24.966], np.float32) / 255
 _COLUMNS = re.compile(
     r"name|subject|status|images|pixels|receipts|face|channel|photo|x|y|width|height|confidence"
     r"|kept|change|detail|consistency|unlikeness|trust|file|file_name|method|data|scale|bank"
-    r"|degradation|convention|border|faces|people|missing|faces_per_second"
+    r"|degradation|convention|border|faces|people|missing|faces_per_second|(higher|lower)_is_better"
     r"|image_(height|width|channels)|crop_[xy]|(source|small)_crc|.*_bicubic|gain(_low|_high)?",
     re.IGNORECASE,
 )

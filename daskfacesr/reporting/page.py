@@ -3,118 +3,150 @@
 import base64
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from jinja2 import Environment, PackageLoader
+from PIL import Image
 
 from daskfacesr.console import counted
-from daskfacesr.reporting.contests import Contest
-from daskfacesr.reporting.curves import Chart, curves, histogram
-from daskfacesr.reporting.grid import grid_of
+from daskfacesr.imaging.batches import evenly
+from daskfacesr.imaging.types import Array, Faces
+from daskfacesr.io.encode import encode
+from daskfacesr.reporting.charts import draw_curves, draw_histogram
+from daskfacesr.reporting.pictures import order_faces, read_thumbnails
+from daskfacesr.reporting.ranking import ResultGroup
 from daskfacesr.reporting.results import Result
-from daskfacesr.reporting.strips import Choice, Gallery, Strip, choices
+from daskfacesr.reporting.tables import tabulate, write_notes
 from daskfacesr.version import __version__
 
-_LISTED_FAILURES, _LISTED_REASONS = 50, 10
+_OF_EACH_KIND, _DOUBTFUL, _ACROSS_SIZES, _LISTED_FAILURES, _LISTED_REASONS = 3, 8, 6, 50, 10
+_LONGEST_SIDE = 256
+_EXTREMES = {
+    "gain": ("Best faces", "Worst faces", "By the mean gain in PSNR over bicubic."),
+    "change": ("Changed most", "Changed least", "By the difference from plain enlargement."),
+    "consistency": (
+        "Furthest from their input",
+        "Nearest to their input",
+        "By consistency, which does not measure quality: plain enlargement is consistent too.",
+    ),
+}
+"""For each measure, the titles of its highest and lowest faces, and a note."""
 
 
-class Failures(NamedTuple):
-    faces: int
-    reasons: list[tuple[str, int]]
-    listed: list[tuple[str, str]]
-
-
-@dataclass
-class Section:
-    """All that the page says about one data set at one scale."""
-
+class Selection(NamedTuple):
     title: str
-    results: dict[str, Result]
-    failures: dict[str, Failures]
-    photos: str = ""
-    histograms: list[Chart] = field(default_factory=list)
-    measure: str = ""
-    curves: Chart | None = None
-    lacks_input: bool = False
-    strips: list[tuple[Choice, list[Strip]]] = field(default_factory=list)
+    rows: Array
+    note: str = ""
+    is_brief: bool = False
+    """Shows the input and the best result only."""
 
 
-def as_html(contests: Sequence[Contest]) -> str:
-    from jinja2 import Environment, StrictUndefined
-
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    template = files(__package__).joinpath("page.html.jinja").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
+def format_html(groups: Sequence[ResultGroup]) -> str:
+    loader = PackageLoader("daskfacesr.reporting", ".")
+    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"base64": _to_base64, "url": _to_url, "failures": _list_failures}
+    table = tabulate(groups)
+    shown = table if len(groups) > 1 else table.droplevel(0, axis=1)
+    return environment.get_template("page.html.jinja").render(
         version=__version__,
-        grid=grid_of([contest.ranking for contest in contests]),
-        sections=list(map(_section, contests)),
+        table=shown.to_html(border=0),
+        notes=write_notes(groups, table),
+        sections=[{"group": group, **_describe_photos(group), **_show(group)} for group in groups],
     )
 
 
-def _section(contest: Contest) -> Section:
-    results = contest.results
-    failures = {label: _failures(found) for label, found in results.items() if not found.ok.all()}
-    section = Section(contest.ranking.protocol.title, results, failures)
-    if contest.lead.has("confidence"):
-        _add_photos(section, contest.lead)
-    if contest.ranking.faces:
-        _add_faces(section, contest)
-    return section
-
-
-def _add_photos(section: Section, result: Result) -> None:
-    faces, widths = result.faces_per_photo(), result.column("width")[result.ok]
-    section.photos = (
+def _describe_photos(group: ResultGroup) -> dict[str, Any]:
+    if not (result := group.lead).has("confidence"):
+        return {}
+    faces, widths = result.count_faces_per_photo(), result.column("width")[result.ok]
+    said = (
         f"{counted(int(faces.sum()), 'face')} in {counted(len(faces), 'photo')}, of which "
         f"{counted(int((faces == 0).sum()), 'has', 'have')} none."
     )
-    if result.has("kept") and (kept := result.column("kept").sum()):
-        section.photos += f" Large already, and kept as they are: {kept:,}."
-    elif result.spec.is_scored:
-        section.photos += f" Large enough to reduce and score: {len(widths):,}."
-    if len(widths):
-        section.histograms = [
-            histogram(faces, "faces in a photo", "photos"),
-            histogram(widths.round(), "width of a face, pixels", "faces"),
-        ]
+    if result.spec.is_scored:
+        said += f" Fit to be reduced and scored: {len(widths):,}."
+    elif result.has("kept") and (kept := result.column("kept").sum()):
+        said += f" In need of nothing, and kept as they are: {kept:,}."
+    axes = (faces, "faces in a photo", "photos"), (widths.round(), "face width, pixels", "faces")
+    return {"photos": said, "histograms": [draw_histogram(*each) for each in axes if len(widths)]}
 
 
-def _add_faces(section: Section, contest: Contest) -> None:
-    is_scored = contest.lead.spec.is_scored
-    measure, unit = ("psnr", "dB") if is_scored else ("consistency", "RMS")
-    series = {
-        row.label: contest.outcomes[row.label].columns[measure]
-        for row in contest.ranking.rows
-        if row.faces
+def _show(group: ResultGroup) -> dict[str, Any]:
+    """Return the curves of a scored group, and the chosen faces with their pictures and facts."""
+    if not group.faces:
+        return {}
+    lead, curves = group.lead, None
+    series = {row.label: group.scores[row.label].get("psnr") for row in group.rows if row.faces}
+    if group.compared and len(rising := order_faces(group)[1]):
+        curves = draw_curves({label: at[rising] for label, at in series.items() if at is not None})
+    facts = {name: lead.column(name) for name in ("width", "confidence", "kept") if lead.has(name)}
+    # Of the results that know how like the bank each face is, prefer one that has trust too.
+    banked = [r.scores for r in group.results.values() if r.bank and "unlikeness" in r.scores]
+    likeness = max(banked, key=lambda scores: "trust" in scores, default={})
+    facts |= {name: likeness[name] for name in ("unlikeness", "trust") if name in likeness}
+    selections = [each for each in _select(group, facts) if len(each.rows)]
+    rows = np.concatenate([each.rows for each in selections] or [np.flatnonzero(group.counted)[:1]])
+    pictures = read_thumbnails(group, rows)
+    return {
+        "curves": curves,
+        "selections": selections,
+        "pictures": pictures,
+        "facts": {row: _state_facts(facts, row) for row in pictures},
+        "lacks_input": not any(each.is_input for each in pictures[rows[0]]),
     }
-    quality = np.mean(list(series.values()), axis=0) * (1 if is_scored else -1)
-    # Faces that were kept as they are have no score, and a photo job shows them too.
-    is_ranked = is_scored or not section.photos
-    rows = np.flatnonzero(contest.ranking.common & (np.isfinite(quality) | (not is_ranked)))
-    rising = rows[np.argsort(quality[rows], kind="stable")]
-    if len(rising) and is_ranked:
-        section.measure = "PSNR" if is_scored else "Consistency"
-        section.curves = curves(series, rising, "dB" if is_scored else "grey levels")
-
-    def score(label: str, row: int) -> str:
-        known = section.curves and label in series and np.isfinite(series[label][row])
-        return f"{series[label][row]:.2f} {unit}" if known else ""
-
-    if chosen := choices(contest, rising):
-        gallery = Gallery(contest, chosen, score)
-        section.lacks_input = gallery.lacks_input
-        section.strips = [
-            (choice, [gallery.strip(row, choice.is_brief) for row in choice.rows.tolist()])
-            for choice in chosen
-        ]
 
 
-def _failures(result: Result) -> Failures:
+def _select(group: ResultGroup, facts: dict[str, Array]) -> list[Selection]:
+    def find_lowest(values: Array, count: int | None = _DOUBTFUL) -> Array:
+        rows = np.flatnonzero(group.counted)
+        return rows[np.argsort(values[rows], kind="stable")[:count]]
+
+    measure, rising = order_faces(group)
+    (highest, lowest, note), middle = _EXTREMES[measure], max(0, len(rising) - _OF_EACH_KIND) // 2
+    chosen = [
+        Selection(highest, rising[::-1][:_OF_EACH_KIND], note),
+        Selection("Typical faces", rising[middle : middle + _OF_EACH_KIND]),
+        Selection(lowest, rising[:_OF_EACH_KIND]),
+    ]
+    if "confidence" in facts:
+        if not group.compared:
+            rows = find_lowest(facts["width"], None)[evenly(group.faces, _ACROSS_SIZES)]
+            chosen[1:] = [Selection("Before and after", rows, "From the smallest face up.")]
+        rows, note = find_lowest(facts["confidence"]), "Look here for things that are not faces."
+        chosen.append(Selection("Least confident detections", rows, note, is_brief=True))
+    if "unlikeness" in facts:
+        note = (
+            "A typical bank face has an unlikeness of 1. Look here for images that are not faces, "
+            "or are badly aligned."
+        )
+        rows = find_lowest(-facts["unlikeness"])
+        chosen.append(Selection("Least like the bank", rows, note, is_brief=True))
+    return chosen
+
+
+def _state_facts(columns: dict[str, Array], row: int) -> str:
+    facts = {name: values[row] for name, values in columns.items()}
+    kept = ["kept as it is"] if facts.pop("kept", 0) else []
+    wide = [f"{facts.pop('width'):.0f} px wide"] if "width" in facts else []
+    numbers = [f"{name} {value:.2f}" for name, value in facts.items() if not np.isnan(value)]
+    return ", ".join([*wide, *numbers, *kept])
+
+
+def _list_failures(result: Result) -> dict[str, Any]:
     names, reasons = result.names[~result.ok], result.column("status")[~result.ok].tolist()
     listed = list(zip(names[:_LISTED_FAILURES].tolist(), reasons, strict=False))
-    return Failures(len(names), Counter(reasons).most_common(_LISTED_REASONS), listed)
+    common = Counter(reasons).most_common(_LISTED_REASONS)
+    return {"faces": len(names), "listed": listed, "reasons": common}
+
+
+def _to_url(face: Faces) -> str:
+    image = Image.fromarray(face)
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    # JPEG would smear an input's few pixels.
+    format = "png" if max(image.size) <= 64 or image.has_transparency_data else "jpeg"
+    return f"data:image/{format};base64,{_to_base64(encode(np.asarray(image), format))}"
+
+
+def _to_base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

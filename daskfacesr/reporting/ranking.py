@@ -1,26 +1,20 @@
-"""From each method's per-face scores to the rows of a table."""
+"""Sorting results into groups of the same faces and scale, and ranking each group."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from math import nan
+from typing import Any
 
 import numpy as np
 
+from daskfacesr.errors import Refused
 from daskfacesr.evaluate.intervals import Interval, interval_by_person
 from daskfacesr.imaging.types import Array
+from daskfacesr.reporting.results import Result
 
 BICUBIC = "bicubic"
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What one method made of one set of faces."""
-
-    label: str
-    ok: Array
-    columns: Mapping[str, Array]
-    bank: str = ""
-    faces_per_second: float = nan
 
 
 @dataclass(frozen=True)
@@ -35,14 +29,14 @@ class Row:
     data: str
     scale: int
     faces: int
-    missing: int = 0
+    missing: int
     """Faces that this method lacks and another one has."""
-    bank: str = ""
-    faces_per_second: float = nan
+    bank: str
+    faces_per_second: float
     """On one core, restoring only."""
-    means: Mapping[str, float] = field(default_factory=dict)
-    gains: Mapping[str, float] = field(default_factory=dict)
-    intervals: Mapping[str, Interval] = field(default_factory=dict)
+    means: Mapping[str, float]
+    gains: Mapping[str, float]
+    intervals: Mapping[str, Interval]
 
     @property
     def psnr(self) -> float:
@@ -65,73 +59,167 @@ class Row:
         return self.intervals.get("psnr")
 
 
-@dataclass(frozen=True)
-class Protocol:
-    """What the methods of one ranking have in common."""
+class ResultGroup:
+    """Results of the same faces at the same scale, with their rows in the same order.
 
-    data: str
-    scale: int
-    degradation: str | None = None
-    """None where the small faces were given."""
-    scores: tuple[str, ...] = ()
-    """Those that compare with the truth. Empty where there is none."""
-    convention: str = "luminance"
-    border: int = 0
+    Attributes
+    ----------
+    rows, results
+        The table's rows, and the results by label, best first. `lead` is the first result.
+    scores
+        Each label's scores of every face. Bicubic has them even without a result of its own.
+    compared
+        The names of the scores that compare with the truth. It is empty if there is no truth.
+    counted
+        The mask of the faces that every method restored, so that all means are of the same faces.
+    """
 
-    @property
-    def title(self) -> str:
-        return f"{self.data} x{self.scale}"
+    def __init__(self, data: str, members: list[Result]) -> None:
+        self.data, self.spec = data, members[0].spec
+        self.title = f"{data} x{self.spec.scale}"
+        labels = _name_apart(
+            members,
+            lambda result: result.label,
+            lambda result: f"{result.label} ({result.store.location.name})",
+            lambda result: f"{result.label} ({result.store.location})",
+        )
+        self.results = dict(zip(labels, members, strict=True))
+        self.scores: dict[str, dict[str, Array]] = {label: {} for label in labels}
+        plain: dict[str, Array] = {}
+        for label, result in self.results.items():
+            for column, values in result.scores.items():
+                if (name := column.removesuffix(f"_{BICUBIC}")) == column:
+                    self.scores[label][name] = values
+                else:
+                    plain[name] = np.where(result.ok, values, plain.get(name, np.nan))
+        self.compared = tuple(plain)
+        if plain:
+            self.scores[BICUBIC] = plain | self.scores.get(BICUBIC, {})
 
+        restored = np.array([result.ok for result in members])
+        self._anywhere = restored.any(axis=0)
+        # A method with no face at all gets an empty row, and does not empty the others.
+        self.counted: Array = restored[restored.any(axis=1)].all(axis=0) & self._anywhere
+        # Whichever result finds the fewest people knows best who is who.
+        people = min((_number_people(result.column("subject")) for result in members), key=np.max)
+        self._people = people[self.counted]
+        self.faces, self.people = len(self._people), len(np.unique(self._people))
+        rows = map(self._summarise, self.scores)
+        self.rows = sorted(rows, key=lambda row: (not row.faces, -row.means.get("psnr", 0)))
+        self.results = {r.label: self.results[r.label] for r in self.rows if r.label in labels}
+        self.lead = next(iter(self.results.values()))
 
-@dataclass(frozen=True)
-class Ranking:
-    protocol: Protocol
-    rows: list[Row]
-    """Best first."""
-    common: Array
-    """The mask of the faces that count."""
-    people: int
-
-    @property
-    def faces(self) -> int:
-        return int(self.common.sum())
-
-
-def rank(protocol: Protocol, outcomes: Sequence[Outcome], subjects: Array) -> Ranking:
-    """A face that one method lacks counts for none, so that every mean is of the same faces."""
-    restored = np.array([outcome.ok for outcome in outcomes])
-    anywhere = restored.any(axis=0)
-    # A method with no face at all gets an empty row, and does not empty the others.
-    common = restored[restored.any(axis=1)].all(axis=0) & anywhere
-    everyone, people = np.unique(subjects[common], return_inverse=True)
-    baseline = next((outcome for outcome in outcomes if outcome.label == BICUBIC), None)
-
-    def row(outcome: Outcome) -> Row:
-        counted = common.any() and outcome.ok.any()
-        columns = {name: values[common] for name, values in outcome.columns.items() if counted}
+    def _summarise(self, label: str) -> Row:
+        result = self.results.get(label)
+        ok = result.ok if result else self._anywhere
         means, gains, intervals = {}, {}, {}
-        for name, values in columns.items():
-            if (known := np.isfinite(values)).any():
-                means[name] = float(values[known].mean(dtype=float))
-            if baseline and name in protocol.scores and name in baseline.columns:
-                change = values.astype(float) - baseline.columns[name][common]
-                if (known := np.isfinite(change)).any():
-                    gains[name] = float(change[known].mean())
-                    spread = interval_by_person(change[known], people[known])
-                    if spread and outcome is not baseline:
-                        intervals[name] = spread
-        return Row(
-            outcome.label,
-            protocol.data,
-            protocol.scale,
-            int(common.sum()) if counted else 0,
-            int((anywhere & ~outcome.ok).sum()),
-            outcome.bank,
-            outcome.faces_per_second,
-            means,
-            gains,
-            intervals,
+        for name, column in self.scores[label].items():
+            if (known := np.isfinite(values := column[self.counted].astype(float))).any():
+                means[name] = float(values[known].mean())
+            if name in self.compared:
+                gain = values - self.scores[BICUBIC][name][self.counted]
+                if (known := np.isfinite(gain)).any():
+                    gains[name] = float(gain[known].mean())
+                    interval = interval_by_person(gain[known], self._people[known])
+                    if interval and label != BICUBIC:
+                        intervals[name] = interval
+        counts = self.faces if ok.any() else 0, int((self._anywhere & ~ok).sum())
+        about = (result.bank, result.faces_per_second) if result else ("", nan)
+        return Row(label, self.data, self.spec.scale, *counts, *about, means, gains, intervals)
+
+
+def group_results(results: Sequence[Result]) -> list[ResultGroup]:
+    """Return a group for each data set, in the order given, and within that for each scale."""
+    found: list[list[Result]] = []
+    for result in results:
+        for members in found:
+            if aligned := _align(result, members[0]):
+                for rival in members:
+                    _require_same_rules(rival, aligned)
+                members.append(aligned)
+                break
+        else:
+            found.append([result])
+    data = _name_data([members[0] for members in found])
+    groups = map(ResultGroup, data, found)
+    return sorted(groups, key=lambda group: (data.index(group.data), group.spec.scale))
+
+
+def _align(result: Result, first: Result) -> Result | None:
+    """Put the rows of `result` in the order of `first`, if both have the same faces and scale."""
+    if len({(r.spec.scale, r.spec.is_scored, r.store.count) for r in (result, first)}) > 1:
+        return None
+    if (result.names != first.names).any():
+        result = Result(result.store, result.names.argsort()[first.names.argsort().argsort()])
+    is_same = (result.names == first.names).all() and _agree(result, first, "source_crc")
+    return result if is_same else None
+
+
+def _agree(one: Result, other: Result, column: str) -> bool:
+    return bool((one.column(column) == other.column(column))[one.ok & other.ok].all())
+
+
+def _require_same_rules(one: Result, other: Result) -> None:
+    mine, theirs = _list_rules(one), _list_rules(other)
+    differences = [
+        f"{key} {mine[key]} against {theirs[key]}"
+        for key in mine
+        if key in theirs and mine[key] != theirs[key]
+    ]
+    if not differences and one.has("small_crc") and other.has("small_crc"):
+        differences = [] if _agree(one, other, "small_crc") else ["their small faces differ"]
+    if differences:
+        raise Refused(
+            f"{one.store.location} and {other.store.location} cannot be ranked together: "
+            f"{'; '.join(differences)}. Report on each one separately."
         )
 
-    rows = sorted(map(row, outcomes), key=lambda row: -row.means.get("psnr", -np.inf))
-    return Ranking(protocol, rows, np.asarray(common), len(everyone))
+
+def _list_rules(result: Result) -> dict[str, Any]:
+    spec = result.spec
+    rules = {
+        "degradation": spec.applied_degradation or "none",
+        "convention": spec.convention,
+        "border": spec.border,
+        **{f"weights of {name.partition('=')[0]}": name.partition("=")[2] for name in spec.extra},
+    }
+    if spec.applied_degradation == "mixed":
+        rules |= {"noise seed": spec.seed, "revision of mixed": spec.applied_revision}
+    return rules | ({"identity embedding": spec.identity} if spec.identity else {})
+
+
+def _number_people(subjects: Array) -> Array:
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in subjects.tolist()], int)
+
+
+def _name_data(firsts: list[Result]) -> list[str]:
+    """Name each group by its faces' folder or store, with as much more as tells them apart."""
+
+    def name_briefly(result: Result) -> str:
+        return os.path.splitext(result.source.name)[0] or result.source.name
+
+    sources = {result.source: result for result in firsts}
+    distinct = _name_apart(
+        list(sources.values()),
+        name_briefly,
+        lambda result: f"{result.source.parent.name}/{name_briefly(result)}".lstrip("/"),
+        lambda result: str(result.source),
+    )
+    names = dict(zip(sources, distinct, strict=True))
+    # Arrays have no name, and a folder's faces can change between two runs.
+    repeats = Counter((result.source, result.spec.scale) for result in firsts)
+    return [
+        names[result.source] + f" ({number})" * (repeats[result.source, result.spec.scale] > 1)
+        for number, result in enumerate(firsts, 1)
+    ]
+
+
+def _name_apart(results: list[Result], *ways: Callable[[Result], str]) -> list[str]:
+    """Name each result by the first way that gives it a name of its own."""
+    names = list(map(ways[0], results))
+    for longer in ways[1:]:
+        repeats = Counter(names)
+        pairs = zip(names, results, strict=True)
+        names = [longer(result) if repeats[name] > 1 else name for name, result in pairs]
+    return names

@@ -58,7 +58,7 @@ class Result:
 
     @cached_property
     def scores(self) -> dict[str, Array]:
-        """Without `trust` for a method that gives every face all of the bank's detail."""
+        """Each face's scores, without `trust` if the method never doubts a face."""
         built_in = METHODS.get(self.spec.method)
         idle = ["trust"] if built_in and not built_in.guarded else []
         return {name: self.column(name) for name in self.store.schema.scores if name not in idle}
@@ -75,12 +75,12 @@ class Result:
 
     @cached_property
     def source(self) -> Location:
-        """What the user gave as the faces, rather than the store that they were ingested into."""
+        """The faces as the user gave them, rather than the store that they were ingested into."""
         return find_source(Location(self.store.attributes.get("input") or "/array"))
 
     @property
     def bank(self) -> str:
-        """Empty if it learned from none of the user's faces."""
+        """The bank's description, or nothing if the method learned from no faces of the user's."""
         spec, built_in = self.spec, METHODS.get(self.spec.method)
         if spec.bank in (None, "", READY) or (built_in and not built_in.learns):
             return ""
@@ -96,35 +96,35 @@ class Result:
         return values if self.order is None else values[self.order]
 
     def images(self, rows: Array) -> Images:
-        return self.store.take(self._stored(rows)).images
+        return self.store.take(self._find_stored(rows)).images
 
     def given(self, rows: Array) -> list[Given] | None:
-        """What it was made from. None if that has since moved or changed."""
-        if (faces := self._still_there("input", "source_crc", rows)) is None:
+        """Return what these rows were made from, or None if that has since moved or changed."""
+        if (faces := self._read_unchanged("input", "source_crc", rows)) is None:
             return None
         if not self.has("small_crc"):
             pairs = (small_and_truth(face[None], self.spec.degrading) for face in faces)
             return [Given(small[0], None if truth is None else truth[0]) for small, truth in pairs]
-        if (small := self._still_there("small", "small_crc", rows)) is None:
+        if (small := self._read_unchanged("small", "small_crc", rows)) is None:
             return None
         truths = (truth_for(face[None], self.spec.scale)[0] for face in faces)
         return list(map(Given, small, truths))
 
-    def faces_per_photo(self) -> Array:
-        """Photos without a face are known only while the table of photos is there."""
+    def count_faces_per_photo(self) -> Array:
+        """Count zeros too, while the store of photos is there to tell of them."""
         with suppress(Problem, OSError):
             table = Store.open_finished(Location.parse(self.store.attributes["photos"]), "photos")
             return table.column("faces")[table.column("status") == OK]
         return np.unique(self.column("photo")[self.ok], return_counts=True)[1]
 
-    def _stored(self, rows: Array) -> Array:
+    def _find_stored(self, rows: Array) -> Array:
         return rows if self.order is None else self.order[rows]
 
-    def _still_there(self, attribute: str, column: str, rows: Array) -> Images | None:
+    def _read_unchanged(self, attribute: str, column: str, rows: Array) -> Images | None:
         with suppress(Problem, OSError):
             source = open_faces(Location.parse(self.store.attributes[attribute] or ""))
-            if source.count > self._stored(rows).max():
-                images = source.take(self._stored(rows)).images
+            if source.count > self._find_stored(rows).max():
+                images = source.take(self._find_stored(rows)).images
                 if (checksums(images) == self.column(column)[rows]).all():
                     return images
         return None

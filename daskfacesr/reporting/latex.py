@@ -1,0 +1,130 @@
+"""The table of scores for pdfLaTeX's `article`, laid out so that it fits the page unscaled.
+
+Every text is set in a box of known width. Widths are counted in digits, about half an em each.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import ceil
+from string import ascii_uppercase, digits
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+
+from daskfacesr.reporting.ranking import ResultGroup
+from daskfacesr.reporting.tables import INTERVAL, SIGNATURE, tabulate, to_line, write_notes
+
+_PAGE_WIDTH, _PAGE_LINES, _LONGEST_CAPTION = 76, 24, 700
+_WIDEST_LABEL, _LONGEST_LABEL, _GAP = 20, 150, 1.4
+_WIDTHS = (
+    dict.fromkeys(ascii_uppercase.replace("M", "").replace("W", "") + "+-w", 1.6)
+    | dict.fromkeys("abcdeghknopqsuvxyz_↑↓", 1.12)
+    | dict.fromkeys(digits, 1.0)
+    | dict.fromkeys(" .,()fijlrt", 0.8)
+)
+"""Upper bounds. No other character is wider than 2.1."""
+_ESCAPES = (
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"${character}$" for character in "<>|"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}
+)
+_KNOWN = re.compile("[ -~ßæÆøØłŁ]|[A-Za-z][\u0300-\u0304\u0306-\u0308\u030a-\u030c\u0327]")
+"""The characters that LaTeX's default fonts can set, decomposed."""
+
+
+def format_latex(groups: Sequence[ResultGroup]) -> str:
+    """Return one float, or several if the rows or columns are too many for a page."""
+    table = tabulate(groups, brief=True)
+    if len(groups) > 1:
+        table = table.drop(columns=INTERVAL, level=1, errors="ignore")
+    notes = " ".join(write_notes(groups, table))
+    caption, after = (notes, "") if len(notes) <= _LONGEST_CAPTION else ("Scores.", notes)
+    table = table.rename(index=_shorten).rename(columns=_shorten)
+    label_width = min(_WIDEST_LABEL, max(map(_measure_text, ["method", *table.index])))
+    parts = [rf"% {SIGNATURE}. Needs \usepackage{{booktabs}}."]
+    for block in _split(table, label_width):
+        parts += [
+            r"\begin{table}",
+            rf"\sloppy\caption{{{_escape(_spell(caption))}}}",
+            rf"\smallskip\centering\footnotesize\setlength{{\tabcolsep}}{{{_GAP / 4}em}}",
+            _format_block(block, label_width, titled=len(groups) > 1) + r"\end{table}",
+        ]
+        caption = "Scores, continued."
+    return "\n".join(
+        [*parts, *[rf"{{\raggedright {_escape(_spell(after))}\par}}"] * bool(after), ""]
+    )
+
+
+def _split(table: pd.DataFrame, label_width: float) -> Iterator[pd.DataFrame]:
+    """Yield blocks that fit a page. A data set's columns stay together if they can."""
+    room, used, starts = _PAGE_WIDTH - label_width, 0.0, [0]
+    widths = list(zip(table.columns.get_level_values(0), _measure_columns(table), strict=True))
+    for index, (title, width) in enumerate(widths):
+        is_first = index and title != widths[index - 1][0]
+        needed = sum(each for other, each in widths if other == title) if is_first else width
+        if used + needed > room:
+            starts, used = [*starts, index], 0
+        used += width
+    for start, stop in zip(starts, [*starts[1:], None], strict=True):
+        block = table.iloc[:, start:stop]
+        block = block[(block != "").any(axis=1)]
+        lines = np.cumsum([ceil(_measure_text(label) / label_width) for label in block.index])
+        yield from (rows for _, rows in block.groupby(lines // _PAGE_LINES))
+
+
+def _measure_columns(table: pd.DataFrame) -> list[float]:
+    """Return each column's width with its gap. A heading wraps between its words."""
+    return [
+        _GAP + max(min(max(map(_measure_text, heading.split())), 12), *map(_measure_text, cells))
+        for (_, heading), cells in table.items()
+    ]
+
+
+def _measure_text(text: str) -> float:
+    return sum(_WIDTHS.get(character, 2.1) for character in text)
+
+
+def _format_block(block: pd.DataFrame, label_width: float, titled: bool) -> str:
+    def box(text: str, width: float, side: str) -> str:
+        edge, alignment = side.split()
+        return rf"\parbox[{edge}]{{{width / 2:.2f}em}}{{\{alignment} {_escape(text, width)}\strut}}"
+
+    columns = []
+    for title, found in groupby(
+        zip(block, _measure_columns(block), strict=True), lambda at: at[0][0]
+    ):
+        widths = [(heading, width) for (_, heading), width in found]
+        top = box(title, sum(width for _, width in widths) - _GAP, "b centering")
+        columns += [(top, box(name, width - _GAP, "b raggedleft")) for name, width in widths]
+    block = block.replace(r"(?<!e)-", "$-$", regex=True)
+    block.columns = pd.MultiIndex.from_tuples(columns, names=["", "method"])
+    block.index = [box(label, label_width, "t raggedright") for label in block.index]
+    block = block if titled else block.droplevel(0, axis=1)
+    form = "l" + "r" * len(columns)
+    return block.to_latex(column_format=form, multicolumn_format="c", escape=False)
+
+
+def _shorten(text: str) -> str:
+    text, half = _spell(text), _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}...{text[-half:]}"
+
+
+def _spell(text: str) -> str:
+    """Write the characters that LaTeX's default fonts lack as their code points."""
+    return "".join(
+        each
+        if (each < "\u0180" and _KNOWN.fullmatch(normalize("NFD", each))) or each in _ESCAPES
+        else f"U+{ord(each):04X}"
+        for each in normalize("NFC", to_line(text))
+    )
+
+
+def _escape(text: str, width: float = _PAGE_WIDTH / 2) -> str:
+    """Keep text as text, and let a word that is wider than `width` break anywhere."""
+    return " ".join(
+        (r"\hspace{0pt}" * (_measure_text(word) > width)).join(_ESCAPES.get(c, c) for c in word)
+        for word in text.split(" ")
+    )
