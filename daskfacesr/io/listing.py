@@ -250,7 +250,7 @@ class _Lister:
         notes = [
             f"Skipped {counted(len(names), noun)}{kind}, such as {min(names)}. {advice}"
             for names, noun, kind, advice in (
-                (videos, "video", "", "To get frames, run: ffmpeg -i VIDEO frames/%06d.png"),
+                (videos, "video", "", "To get frames, run: ffmpeg -i VIDEO frame%06d.png"),
                 (masks, "mask", " or other part of a sample", alone),
                 (self.exported, "file", " that an export wrote", alone),
             )
