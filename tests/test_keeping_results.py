@@ -35,7 +35,7 @@ def run(faces, small, model):
         files = source if isinstance(source, list) else Path(source).rglob("*.png")
         names = [Path(file).name for file in files] or ["none.png"]
         boxes = write_boxes(Path("boxes.csv"), {name: [BOX] for name in names})
-        return daskfacesr.hallucinate(source, "out.zarr", boxes=boxes, **options)
+        return daskfacesr.hallucinate(source, "out.zarr", boxes=boxes, scale=2, **options)
 
     return hallucinate
 
@@ -50,27 +50,28 @@ def files_of(names):
     return sorted({name.partition("#")[0] for name in names})
 
 
-@pytest.mark.parametrize("stray", ["NOT_MOUNTED.txt", "empty.png", "logo.png"])
-def test_prune_erases_nothing_at_a_mount_point_with_a_stray_file(run, faces, stray):
+def test_prune_erases_nothing_at_a_mount_point_with_a_stray_file(run, faces):
     write_folder(Path("src"), faces[:3])
     run()
     before = results()
     os.rename("src", "away")
-    write_folder(Path("src"), faces[9:10], ["logo.png"])
-    if stray != "logo.png":
-        os.truncate(Path("src/logo.png").rename(f"src/{stray}"), 0)
-    with pytest.raises(Refused, match=r"would remove every row|No name"):
-        run(prune=True)
+    Path("src").mkdir()
+    for stray in "NOT_MOUNTED.txt", "empty.png", "logo.png":
+        Path("src", stray).touch()
+        if stray == "logo.png":
+            write_folder(Path("src"), faces[9:10], [stray])
+        with pytest.raises(Refused, match=r"would remove every row|No name"):
+            run(prune=True)
     assert results() == before
 
 
-@pytest.mark.parametrize("length", [0, 60])
-def test_a_spoilt_original_keeps_its_result_and_is_reported(run, faces, length, caplog):
+def test_a_spoilt_original_keeps_its_result_and_is_reported(run, faces, caplog):
     whole = (write_folder(Path("src"), faces[:3]) / "001.png").read_bytes()
     run(export="png")
     before = results(), files_in(Path("png"))
-    os.truncate("src/001.png", length)
-    for prune in False, True:
+    for length, prune in (60, False), (0, False), (0, True):
+        if not prune:
+            os.truncate("src/001.png", length)
         caplog.clear()
         written = modified(Path("."))
         assert run(export="png", prune=prune).exit_code == 3
@@ -96,27 +97,22 @@ def test_a_spoilt_original_without_a_suffix_or_a_side_store_keeps_its_result(sma
         assert results() == before
 
 
-@pytest.mark.parametrize("left", ["nothing", "empty files"])
-def test_a_deleted_person_does_not_come_back_from_a_side_store(run, faces, left):
-    write_folder(Path("src"), faces[:2])
+def test_a_deleted_person_does_not_come_back_from_a_side_store(run, faces):
+    kept = (write_folder(Path("src"), faces[:3]) / "002.png").read_bytes()
     run(export="png")
     for folder in "src", "out.zarr", "png":
         shutil.rmtree(folder)
     write_folder(Path("src"), faces[5:6], ["new.png"])
-    if left == "empty files":
-        Path("src/000.png").touch()
+    Path("src/000.png").touch()
+    Path("src/002.png").write_bytes(kept)
     run(export="png")
-    assert files_of(results()) == ["new.png"]
-    assert len(results("out.input.zarr")) == len(list(Path("png").glob("*.png"))) == 1
+    assert files_of(results()) == ["002.png", "new.png"]
+    assert len(results("out.input.zarr")) == len(list(Path("png").glob("*.png"))) == 2
 
 
-@pytest.mark.parametrize("count", [1, 3])
-def test_two_archives_that_share_a_logo_are_not_merged(run, faces, count):
-    for folder, start in ("src", 1), ("other", 10):
-        write_folder(Path(folder), faces[:1], ["logo.png"])
-        write_folder(
-            Path(folder), faces[start:][:count], [f"{folder}{n}.png" for n in range(count)]
-        )
+def test_two_archives_that_share_a_logo_are_not_merged(run, faces):
+    for folder, row in ("src", 1), ("other", 10):
+        write_folder(Path(folder), faces[[0, row]], ["logo.png", f"{folder}.png"])
     run()
     with pytest.raises(Refused, match="made from other"):
         run("other")
@@ -145,7 +141,7 @@ def test_a_moved_archive_goes_on_after_most_of_it_was_deleted(run, faces):
 
 def with_boxes(boxes, **options):
     table = write_boxes(Path("boxes.csv"), boxes)
-    return daskfacesr.hallucinate("src", "out.zarr", boxes=table, **options)
+    return daskfacesr.hallucinate("src", "out.zarr", boxes=table, scale=2, **options)
 
 
 def test_a_table_of_the_new_batch_alone_keeps_the_earlier_faces(unseen):

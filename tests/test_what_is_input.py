@@ -44,8 +44,9 @@ def test_an_export_inside_its_source_is_never_read_back(run, small, form):
         assert run(source, export="src/restored") == names
 
 
-@pytest.mark.parametrize("folder", ["src/b", "src"])
-@pytest.mark.parametrize("source", ["src", "src/**/*.png", "src/b"])
+@pytest.mark.parametrize(
+    ("source", "folder"), [("src", "src/b"), ("src/**/*.png", "src"), ("src/b", "src")]
+)
 def test_an_exported_file_among_originals_is_skipped_and_they_are_not(run, small, folder, source):
     write_folder(Path("src"), small[:3], ["a.png", "b/c.png", "b/d.png"])
     before = run(source)

@@ -131,8 +131,7 @@ class FilePlan:
                 "--prune would remove every row. Check the path and the mount, or add --overwrite "
                 "to start afresh."
             )
-        unread = self.unread.drop_duplicates("photo")
-        unread = unread.assign(name=unread["photo"])
+        unread = self.files[self.files["name"].isin(self.unread["photo"])]
         # A file without an image's suffix is opened once, to see whether it is one.
         is_doubtful = ~unread["name"].map(has_image_suffix).astype(bool)
         doubtful = unread[is_doubtful & (self.is_copy | ~self._has_good_row(unread))]
