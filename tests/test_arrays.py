@@ -106,7 +106,7 @@ def test_what_holds_no_faces_is_refused(run, given):
 def test_a_tall_chunk_is_decoded_once_for_each_worker_at_most(run, small, monkeypatch):
     reads, plain_read = [], ZarrFaces.read
     monkeypatch.setattr(ZarrFaces, "read", lambda *given: reads.append(1) or plain_read(*given))
-    monkeypatch.setattr("daskfacesr.cluster.machine.cores", lambda: 2)
+    monkeypatch.setattr("dask.system.CPU_COUNT", 2)
     assert run(write_array("in.zarr", small, small.shape), chunk_size=2).chunks_computed == 24
     assert len(reads) == 2
 

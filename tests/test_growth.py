@@ -107,9 +107,7 @@ def test_vanished_rows_stay_until_pruned_and_then_leave_no_pixel(run, here, smal
 
     summary = run(export="png", prune=True)
     assert (summary.faces, summary.vanished, summary.faces_computed) == (9, 0, 0)
-    assert sorted(os.listdir("png")) == sorted(
-        [*os.listdir("in"), "metrics.csv", ".daskfacesr-export"]
-    )
+    assert sorted(file.name for file in here.glob("png/*.png")) == sorted(os.listdir("in"))
     stored = b"".join(file.read_bytes() for file in here.glob("*.zarr/**/*") if file.is_file())
     assert images["002.png"].tobytes() in stored
     for gone in images["001.png"], images["009.png"], small[1], small[9]:

@@ -32,7 +32,6 @@ from daskfacesr.io.files import (
     FileReader,
     faulty_file,
     index_files,
-    iter_files,
     printable,
     version_of,
 )
@@ -63,18 +62,6 @@ class Listing(NamedTuple):
     """The name of each sub-folder or shard that could not be listed, and why."""
     notes: list[str]
     """Sentences for the user about the videos, masks and exported files that were left out."""
-
-    @property
-    def source(self) -> FileReader:
-        return self.reader
-
-    @property
-    def entries(self) -> list[File]:
-        return [*iter_files(self.files)]
-
-
-Entry = File
-FileSource = FileReader
 
 
 def list_files(

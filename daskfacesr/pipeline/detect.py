@@ -159,7 +159,7 @@ def plan_crops(
                 "such photos, or just restore with the ready model, which needs none."
             )
     sides = [max(box[2:4]) for box in usable["cut"]]
-    row_bytes = int(3 * np.mean(np.square(np.clip(sides or [0], 0, 1e4) * HEAD)))
+    row_bytes = 3 * np.square(np.clip(sides, 0, reader.widest_face or 1e4) * HEAD)
     return plan, Layout(
         reader, None, CROP_COLUMNS, largest_chunk=_CROPS_A_CHUNK, row_bytes=row_bytes
     )

@@ -60,8 +60,8 @@ class Layout:
     sizes: Counter[Size] = field(default_factory=Counter)
     """The sizes of the faces to come, if they were surveyed."""
     largest_chunk: int = 4096
-    row_bytes: int | None = None
-    """About how large a face of its own size is, where its file's size does not tell."""
+    row_bytes: Array | None = None
+    """About how large each face is, where its file's size does not tell."""
     is_guess: bool = False
     """Whether `shape` comes from a sample, so that other files may not fit it."""
 
@@ -192,8 +192,10 @@ class FilePlan:
     def _fill(self, layout: Layout) -> Summary:
         output, cluster, unread = self.output, self.cluster, self.unread
         places, order, count, vanished = self._assign_rows(unread["row"].to_numpy(copy=True))
-        guess = layout.row_bytes or 8 * int(self.rows["size"].sum()) // max(1, len(self.rows))
-        row_bytes = prod(layout.shape) if layout.shape else guess
+        # New files lie together at the end, whatever their names.
+        sizes = 8 * np.append(self.rows["size"], unread["size"])
+        sizes = sizes if layout.row_bytes is None else layout.row_bytes
+        row_bytes = prod(layout.shape) if layout.shape else int(sizes.sum()) // max(1, len(sizes))
         chunk_size = choose_chunk_size(count, row_bytes, layout.largest_chunk, cluster)
         attributes = layout.attributes | {
             "source": self.listing.root.url,
@@ -205,7 +207,8 @@ class FilePlan:
             output.earlier = renamed.attributes
         columns = {"stamp": "int64", "frames": "uint32", PROBLEM: TEXT} | layout.columns
         schema = Schema(layout.shape, columns)
-        store = output.shaped(schema, count, chunk_size, order, attributes, cluster)
+        stored_bytes = None if output.kind == "photos" else sizes  # it holds no pixels
+        store = output.shaped(schema, count, chunk_size, order, attributes, cluster, stored_bytes)
         if self._not_images != self._read_not_images():
             (store.book.folder / _NOT_IMAGES).write(np.array(self._not_images, "<i8").tobytes())
 

@@ -57,7 +57,7 @@ class Mirror:
         order, self.vanished = _align(earlier, source, prune) if earlier else (None, 0)
 
         shape, row_bytes = _choose_shape(source, step, earlier)
-        count, self._largest = source.count + self.vanished, step.model.recipe.method.largest_chunk
+        count, self._largest = source.count + self.vanished, step.limit_chunk(row_bytes)
         chunk_size = choose_chunk_size(count, row_bytes, self._largest, cluster)
         attributes |= {
             "settings": spec.settings(),
@@ -72,7 +72,10 @@ class Mirror:
         if restores_files := is_side_store and not spec.is_scored:
             schema = replace(schema, extra={**schema.extra, PROBLEM: TEXT})
         self._keeps_good_rows = restores_files and not is_overwriting
-        self.table = output.shaped(schema, count, chunk_size, order, attributes, cluster)
+        sizes = source.row_bytes() if isinstance(source, Store) and not shape else None
+        if sizes is not None and not step.degradation:
+            sizes *= step.model.recipe.scale**2
+        self.table = output.shaped(schema, count, chunk_size, order, attributes, cluster, sizes)
         self.source, self.step, self.cluster = source, step, cluster
 
     def stale_chunks(self, step: Restore, input_version: Callable[[slice], str]) -> list[int]:

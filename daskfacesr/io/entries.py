@@ -1,5 +1,0 @@
-"""The former name of `version_of`."""
-
-from daskfacesr.io.files import version_of
-
-stamp_of = version_of
