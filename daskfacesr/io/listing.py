@@ -160,7 +160,7 @@ class _Lister:
     files: list[File] = field(default_factory=list)
     skipped: list[int] = field(default_factory=list)
     unreadable: list[tuple[str, str]] = field(default_factory=list)
-    exported: list[str] = field(default_factory=list)
+    exported: set[str] = field(default_factory=set)
 
     def add(self, name: str) -> None:
         """Add the file `name`, or all that is below the folder `name`."""
@@ -208,20 +208,15 @@ class _Lister:
         """Put the members of each archive in its place, as if it were a folder."""
         names = {archive.name for archive in archives}
         self.files = [file for file in self.files if file.name not in names]
-        is_cached = self.root.map(self._add_cached, archives)
-        todo = [
-            archive for archive, is_done in zip(archives, is_cached, strict=True) if not is_done
-        ]
-        tars = [archive for archive in todo if archive.name.lower().endswith(".tar")]
-        listed: dict[str, Members] = {}
+        is_cached = zip(archives, self.root.map(self._add_cached, archives), strict=True)
+        todo = {archive.name: archive for archive, is_done in is_cached if not is_done}
+        tars = [todo[name] for name in todo if name.lower().endswith(".tar")]
         if map_tars and len(tars) > 1:
             for at, found in map_tars(partial(_list_on_worker, self.root), tars):
                 if isinstance(found, tuple):
-                    self._add_members(tars[at], listed.setdefault(tars[at].name, found))
+                    self._add_members(todo.pop(tars[at].name), found)
         with Spool(self.spool) as spool:
-            self.root.map(
-                partial(self._add_archive, spool), [a for a in todo if a.name not in listed]
-            )
+            self.root.map(partial(self._add_archive, spool), todo.values())
         if self.cache:
             for name in {*self.cache.children()} - {*map(_cache_name, archives)}:
                 (self.cache / name).remove()
@@ -265,7 +260,7 @@ class _Lister:
             return
         others = [file for file in self.files if file.name not in names]
         if not unless_all or any(is_input(file.name) for file in others):
-            self.exported += [f.name for f in self.files if f.name in names and is_input(f.name)]
+            self.exported |= {f.name for f in self.files if f.name in names and is_input(f.name)}
             self.files = others
 
     def _walk(self, path: str, prefix: str, above: frozenset[str]) -> None:
