@@ -1,6 +1,7 @@
 """Searching a whole photo for faces, with a network that sees one upright tile at a time."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import product
 from math import ceil, floor, log
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from daskfacesr.imaging.align import TILT_SIDE, measure_tilt
 from daskfacesr.imaging.batches import spans
 from daskfacesr.imaging.boxes import Window, distinct, overlap, turn_boxes, turn_points
 from daskfacesr.imaging.color import over_white
@@ -21,10 +23,12 @@ _REDUCTION, _SHARED = 3, 32
 _SMALLEST_LEVEL = 64
 _FAINT, _SURE = 0.3, 0.8
 """A detection between these gets a second look, and then has the mean of its two confidences."""
-_CELL, _FACE_IN_CELL = 96, 32
+_SECOND_CELL, _TURN_CELL, _TILT_CELL = (96, 32), (64, 32), (96, 64)
+"""The side of a cell, and of the face in it. Landmarks need a larger face than confidence does."""
+_LEAST_TILT = 12
 _TRACE, _SURELY_UPRIGHT = 0.12, 0.91
 """A face on its side or upside down leaves a detection between these."""
-_TURN_CELL, _PIXELS_FOR_A_TRACE = 64, 400_000
+_PIXELS_FOR_A_TRACE = 400_000
 """Trying one trace in four turns for each so many pixels costs a small part of the search."""
 
 
@@ -55,15 +59,14 @@ def _search_upright(
     ]
     traces = distinct(np.concatenate(found))
     faces = traces[traces[:, 4] >= min(_FAINT, min_confidence)]
-    (doubtful,) = np.nonzero(faces[:, 4] < _SURE)
-    for some in spans(len(doubtful), _TILE.reduced(_CELL).pixels):
-        first = faces[doubtful[some]]
-        second = _look_closely(network, levels, first, _CELL)
-        second[:, 4] = (first[:, 4] + second[:, 4]) / 2
-        faces[doubtful[some]] = second
+    doubtful = faces[:, 4] < _SURE
+    second = _look_closely(network, levels, faces[doubtful], _SECOND_CELL)
+    second[:, 4] = (second[:, 4] + faces[doubtful, 4]) / 2
+    faces[doubtful] = second
     centres = faces[:, :2] + faces[:, 2:4] / 2
     reaches_in = (abs(centres * 2 - levels[0].size) < levels[0].size + faces[:, 2:4] / 2).all(1)
     faces = faces[reaches_in & (faces[:, 4] >= min_confidence) & (faces[:, 2] >= _NARROWEST)]
+    _correct_landmarks(network, levels, faces)
     return faces, _find_turns(network, levels, traces) if try_turns else set()
 
 
@@ -73,9 +76,9 @@ def _find_turns(network: YuNet, levels: Sequence[Image.Image], traces: Array) ->
     upright = traces[:, 4] >= _SURELY_UPRIGHT
     # Beside an upright face, a faint trace is nearly always nothing.
     traces = traces[~upright & (traces[:, 4] >= _FAINT * upright.any())][:count]
-    if not len(traces):
-        return set()
-    confidence = _look_closely(network, levels, traces, _TURN_CELL, turns=4)[:, 4].reshape(-1, 4)
+    angles = np.tile([0, 90, 180, 270], len(traces))
+    seen = _look_closely(network, levels, traces.repeat(4, axis=0), _TURN_CELL, angles)
+    confidence = seen[:, 4].reshape(-1, 4)
     clear = confidence.max(axis=1) >= np.maximum(_SURE, confidence[:, 0] + 0.05)
     return set(confidence[clear].argmax(axis=1).tolist())
 
@@ -108,41 +111,66 @@ def _split_into_tiles(size: Size) -> Iterator[Window]:
         yield Window(top, left, height, width)
 
 
+def _correct_landmarks(network: YuNet, levels: Sequence[Image.Image], faces: Array) -> None:
+    """Detect tilted faces again, turned level, since the network puts any two eyes nearly level."""
+    tilts = np.zeros(len(faces))
+    for row, face in enumerate(faces):
+        cell = _cut_cell(
+            levels, TILT_SIDE, face[5::2].mean(), face[6::2].mean(), face[2:4].max() / TILT_SIDE
+        )
+        tilts[row] = measure_tilt(np.asarray(cell.convert("L")))
+    (rows,) = np.nonzero(abs(tilts) >= _LEAST_TILT)
+    angles = np.outer(tilts[rows], [0, 1]).ravel()
+    seen = _look_closely(network, levels, faces[rows].repeat(2, axis=0), _TILT_CELL, angles)
+    as_it_lies, level = seen[::2], seen[1::2]
+    # Symmetry can mislead, in a profile above all, and the face is then less clear when turned.
+    is_clearer = level[:, 4] > as_it_lies[:, 4] - 0.01
+    faces[rows[is_clearer], 5:] = level[is_clearer, 5:]
+
+
 def _look_closely(
-    network: YuNet, levels: Sequence[Image.Image], faces: Array, side: int, turns: int = 1
+    network: YuNet,
+    levels: Sequence[Image.Image],
+    faces: Array,
+    cell_size: tuple[int, int],
+    angles: Any = 0,
 ) -> Array:
-    """Detect each face again, in a cell of one tile, at the size that the network sees best.
+    """Detect each face again, centred in a cell of its own, at a size that the network sees well.
 
-    That finds the faces that enlarging the whole photo would, for a fraction of the work. A face
-    that is not seen again has a confidence of 0. With several `turns`, a face has a row for each,
-    of which only the confidence holds.
+    That finds the faces that enlarging the whole photo would, for a fraction of the work. Each cell
+    is first turned anticlockwise by its angle, in degrees, and the landmarks are turned back. A
+    face that is not seen again gets a confidence of 0.
     """
-    judged = faces.repeat(turns, axis=0)
-    columns = min(len(judged), _TILE.width // side) if turns == 1 else turns
-    sheet = Image.new("RGB", (side * columns, side * ceil(len(judged) / columns)))
-    steps = judged[:, 2:4].max(axis=1, keepdims=True) / _FACE_IN_CELL
-    corners = judged[:, :2] + (judged[:, 2:4] - steps * side) / 2
-    places = side * np.column_stack(np.divmod(np.arange(len(judged)), columns)[::-1])
-    for first in range(0, len(judged), turns):
-        cell = _cut_cell(levels, corners[first], steps[first, 0], side)
-        for turn in range(turns):
-            sheet.paste(cell.rotate(90 * turn), places[first + turn].tolist())
-    seen = network(np.asarray(sheet), _FAINT)
-
+    side, face_side = cell_size
+    judged, angles = faces.copy(), np.broadcast_to(angles, len(faces))
     judged[:, 4] = 0
-    in_sheet = np.hstack([(judged[:, :2] - corners) / steps + places, judged[:, 2:4] / steps])
-    for face, box, corner, step, place in zip(
-        judged, in_sheet, corners, steps[:, 0], places, strict=True
-    ):
-        if len(same := seen[overlap(box, seen) > 0.3]):
-            face[:] = _move(same[same[:, 4].argmax()], step, corner - place * step)
+    steps, centres = faces[:, 2:4].max(axis=1) / face_side, faces[:, :2] + faces[:, 2:4] / 2
+    cut = lru_cache(1)(partial(_cut_cell, levels, side))
+    columns = min(len(faces), 4)
+    for some in spans(len(faces), 4 * (_TILE.height // side)):
+        rows = range(some.start, some.stop)
+        places = side * np.column_stack(np.divmod(np.arange(len(rows)), columns)[::-1])
+        sheet = Image.new("RGB", (side * columns, places[-1, 1] + side))
+        for row, place in zip(rows, places.tolist(), strict=True):
+            cell = cut(*centres[row], steps[row])
+            sheet.paste(cell.rotate(angles[row], Image.Resampling.BICUBIC), place)
+        seen = network(np.asarray(sheet), _FAINT)
+        for row, middle in zip(rows, places + side / 2, strict=True):
+            sides = faces[row, 2:4] / steps[row]
+            if len(same := seen[overlap([*(middle - sides / 2), *sides], seen) > 0.3]):
+                best = _move(same[same[:, 4].argmax()], 1, -middle)
+                best[5:].view(complex)[:] *= np.exp(1j * np.radians(angles[row]))
+                judged[row] = _move(best, steps[row], centres[row])
     return judged
 
 
-def _cut_cell(levels: Sequence[Image.Image], corner: Array, step: float, side: int) -> Image.Image:
-    """Return the square from `corner` on, with `step` of the photo's pixels to each of its own."""
+def _cut_cell(
+    levels: Sequence[Image.Image], side: int, x: float, y: float, step: float
+) -> Image.Image:
+    """Return the square centred on (x, y), with `step` of the photo's pixels to each of its own."""
     depth = min(len(levels) - 1, max(0, floor(log(step, _REDUCTION))))
-    (x, y), span = corner / _REDUCTION**depth, side * step / _REDUCTION**depth
+    span = side * step / _REDUCTION**depth
+    x, y = x / _REDUCTION**depth - span / 2, y / _REDUCTION**depth - span / 2
     left, top = floor(x), floor(y)
     around = levels[depth].crop((left, top, ceil(x + span) + 1, ceil(y + span) + 1))
     square = x - left, y - top, x - left + span, y - top + span
