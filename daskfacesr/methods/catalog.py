@@ -5,9 +5,11 @@ from dataclasses import fields, replace
 from inspect import isabstract
 
 from daskfacesr.errors import Refused
+from daskfacesr.methods.baker import Baker
 from daskfacesr.methods.bicubic import Bicubic
 from daskfacesr.methods.eigen import Eigen
 from daskfacesr.methods.lcr import Lcr
+from daskfacesr.methods.liu import Liu
 from daskfacesr.methods.lph import Lph
 from daskfacesr.methods.method import Method
 from daskfacesr.methods.nedi import Nedi
@@ -21,17 +23,21 @@ from daskfacesr.methods.sparse import Sparse
 from daskfacesr.methods.spline import Spline
 from daskfacesr.methods.svd import Svd
 from daskfacesr.methods.svd_pooled import SvdPooled
+from daskfacesr.methods.tlcr import Tlcr
 
 _ALL: tuple[type[Method], ...] = (
     Residue,
     Net,
     Portrait,
     ResiduePaper,
+    Tlcr,
     Lcr,
     Neighbor,
     Sparse,
     SvdPooled,
     Svd,
+    Liu,
+    Baker,
     Lph,
     Eigen,
     Nedi,
