@@ -9,6 +9,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,11 +22,13 @@ import daskfacesr
 from daskfacesr import Refused, RunFailed
 from daskfacesr.cluster import Cluster
 from daskfacesr.options import RunOptions
+from tests.graphs import write_upscaler
 from tests.processes import ROOT, free_port, wait_for
 from tests.saboteur import HELD_FROM
 from tests.samples import flip_a_bit, modified, write_array, write_folder
 
 CHUNKS = 8
+OUTSIDE = "hallucinate with an outside model"
 
 
 def contents(output):
@@ -45,9 +48,13 @@ def undisturbed(tmp_path_factory, unseen, small, model_path):
             {"chunk_size": 6, "model": model_path},
         ),
         "export": (folder / "hallucinate", {}),
+        OUTSIDE: (
+            folder / "in.zarr",
+            {"chunk_size": 6, "model": write_upscaler(folder / "m.onnx")},
+        ),
     }
     for stage, (source, options) in stages.items():
-        getattr(daskfacesr, stage)(source, folder / stage, **options)
+        getattr(daskfacesr, stage.split()[0])(source, folder / stage, **options)
     return {stage: (*given, contents(folder / stage)) for stage, given in stages.items()}
 
 
@@ -68,7 +75,8 @@ def shared(tmp_path_factory):
 
 class Job:
     def __init__(self, stage, undisturbed, processes, shared):
-        self.stage, self.processes, (self.client, self.control) = stage, processes, shared
+        self.stage, self.processes = stage.split()[0], processes
+        self.client, self.control = shared
         self.source, self.options, self.expected = undisturbed[stage]
         self.output = processes.folder / "out"
         for file in self.control.iterdir():
@@ -134,10 +142,11 @@ def job(request, undisturbed, processes, shared):
     return Job(request.param, undisturbed, processes, shared)
 
 
-def only(stage):
-    return pytest.mark.parametrize("job", [stage], indirect=True)
+def only(*stages):
+    return pytest.mark.parametrize("job", stages, indirect=True)
 
 
+@only("ingest", OUTSIDE, "export")
 def test_a_killed_driver_takes_its_workers_along_and_a_rerun_resumes(job, caplog):
     driver = job.start_and_hold(cluster=["--workers", 2])
     family = psutil.Process(driver.pid).children(recursive=True)
@@ -165,6 +174,17 @@ def test_ctrl_c_or_a_batch_systems_sigterm_ends_cleanly_and_a_rerun_resumes(
     job.assert_resumes(caplog)
 
 
+def test_a_slow_model_gets_short_chunks_so_that_a_kill_loses_little(small, tmp_path, monkeypatch):
+    def slow(faces):
+        time.sleep(0.01 * len(faces))
+        return faces.repeat(2, axis=1).repeat(2, axis=2)
+
+    # A face now takes longer than a chunk should.
+    monkeypatch.setattr("daskfacesr.methods.outside._CHUNK_SECONDS", 1e-6)
+    daskfacesr.hallucinate(small, tmp_path / "out.zarr", model=slow, scale=2)
+    assert daskfacesr.status(tmp_path / "out.zarr").chunks == len(small)
+
+
 @only("hallucinate")
 def test_a_killed_leave_one_out_keeps_the_folds_it_had_fitted(job, bank_path, tmp_path):
     job.source, job.options = bank_path, {"leave_one_out": True, "folds": 6, "method": "eigen"}
@@ -183,6 +203,7 @@ def test_a_killed_leave_one_out_keeps_the_folds_it_had_fitted(job, bank_path, tm
     assert contents(job.output)["images"] == contents(tmp_path / "whole")["images"]
 
 
+@only("ingest", OUTSIDE, "export")
 def test_a_job_outlives_one_worker_then_all_and_a_second_start_is_refused(job, processes):
     _, workers = processes.cluster()
     driver = job.start_and_hold()
