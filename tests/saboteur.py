@@ -11,10 +11,9 @@ from pathlib import Path
 from daskfacesr.cluster import Stopwatch
 from daskfacesr.cluster.broadcast import BroadcastPlugin
 from daskfacesr.pipeline.fill import Filler
-from daskfacesr.pipeline.write_files import FileWriter
+from daskfacesr.sinks.write import FileWriter
 from daskfacesr.store.chunk_writer import ChunkWriter
 from daskfacesr.store.held_out import HeldOutFolds
-from daskfacesr.store.manifest import Manifest
 
 HELD_FROM = 3
 current = threading.local()
@@ -63,6 +62,6 @@ def dask_setup(worker):
 
     for writer in Filler, FileWriter:
         writer.write = partialmethod(sabotaged_run, writer.write)
-    ChunkWriter.sign, Manifest.note = counted(ChunkWriter.sign), counted(Manifest.note)
+    ChunkWriter.sign, FileWriter.sign = counted(ChunkWriter.sign), counted(FileWriter.sign)
     BroadcastPlugin.unpack = recorded_unpack
     HeldOutFolds.put = counted_put
