@@ -10,10 +10,12 @@ from PIL import Image, IptcImagePlugin
 from PIL.ExifTags import IFD, Base
 from PIL.PngImagePlugin import PngInfo
 
+import daskfacesr
 from daskfacesr.io.decode import decode
 from daskfacesr.io.encode import ENCODINGS, encode
 from daskfacesr.io.metadata import read_metadata
-from tests.image_samples import heic, saved
+from tests.image_samples import heic, saved, write
+from tests.scenes import write_boxes
 
 NAME = "José Müller"
 NAMESPACES = {
@@ -121,6 +123,21 @@ def all_text(image, content):
     """The file, and what a PNG keeps compressed."""
     iptc = "".join(image.info.get("Raw profile type iptc", "").split("\n")[3:])
     return content + bytes.fromhex(iptc)
+
+
+def test_an_exported_photo_keeps_what_describes_it_and_leaks_nothing(unseen, tmp_path):
+    photo = with_iptc(
+        described_photo(unseen[0], "jpeg"), [((2, 120), b"Lunch"), ((2, 90), b"PLACE")]
+    )
+    source, store = write(tmp_path / "photos", {"a.jpg": photo}), tmp_path / "out.zarr"
+    boxes = write_boxes(tmp_path / "boxes.csv", {"a.jpg": [(10, 10, 20, 24)]})
+    daskfacesr.hallucinate(source, store, boxes=boxes, scale=2)
+    daskfacesr.export(store, tmp_path / "out", photos=True, format="jpeg")
+    content = (tmp_path / "out/a.jpg").read_bytes()
+    kept = [NAME.encode() + b"\0", b"1987:06:05", b"picnic", b"Lunch", b'stDim:w="112"']
+    assert [text for text in kept if text not in content] == []
+    assert re.findall(b"PLACE|SECRET", content) == []
+    assert Image.open(io.BytesIO(content)).info["dpi"] == (400, 600)
 
 
 @pytest.mark.parametrize("kind", ["jpeg", "png", "tiff", "webp", "heic"])
