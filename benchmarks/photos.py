@@ -27,7 +27,7 @@ from benchmarks.timing import against, describe_machine, show
 from daskfacesr.evaluate.scores import Scoring
 from daskfacesr.imaging.boxes import is_large, window
 from daskfacesr.imaging.types import Size
-from daskfacesr.io.image_files import decode
+from daskfacesr.io.decode import decode
 from daskfacesr.models.detector import Detector
 
 SCALE = 4

@@ -77,7 +77,7 @@ def show_gains(title: str, groups: dict[str, Faces], ways: dict[str, Wear]) -> N
 def group_by_tone(portraits: Sequence[Image.Image]) -> dict[str, Faces]:
     """Group the portraits by the individual typology angle of the skin between eyes and mouth."""
     groups: dict[str, list[Image.Image]] = {name: [] for name in _TONES}
-    detect = Detector.load(None)
+    detect = Detector.load().find
     for portrait in portraits:
         if len(faces := detect(np.asarray(portrait))):
             x, y, width, height = max(faces, key=lambda face: face[2])[:4]

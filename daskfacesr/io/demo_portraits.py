@@ -7,7 +7,7 @@ from daskfacesr.errors import Refused
 from daskfacesr.imaging.boxes import Window
 from daskfacesr.imaging.resample import cover
 from daskfacesr.imaging.types import Faces, Size
-from daskfacesr.io.image_files import decode
+from daskfacesr.io.decode import decode
 
 CREDIT = "Eileen Collins (NASA) and Grace Hopper (U.S. Navy), public domain"
 SIZE = Size(144, 120)
