@@ -106,7 +106,8 @@ def test_after_any_history_the_export_is_the_stores_and_the_users_files_are_thei
             (Path(folder) / own).parent.mkdir(parents=True, exist_ok=True)
             (Path(folder) / own).write_bytes(b"mine")
         originals = {k: v for k, v in files_in(source).items() if not k.startswith("restored/")}
-        is_replacing |= action == "overwrite"
+        if action == "overwrite":
+            model, is_replacing = model.with_options(strength=choose.random()), True
         options = {"prune": action == "prune", "overwrite": action == "overwrite"}
         daskfacesr.hallucinate(source, "out.zarr", model=model, chunk_size=2, **options)
         assert not any("restored" in name for name in daskfacesr.open("out.zarr").metrics["name"])

@@ -169,10 +169,10 @@ class ExportFolder:
 
     def write(self, name: str, content: bytes, writer: str, modified: float | None = None) -> None:
         """Write a file whole or not at all. Each `writer` has a folder of its own to do that in."""
-        if not (file := self.location / name).is_local:
+        if (file := self.location / name).is_object_store:
             return file.write(content)
         (temporary := self.work / f"{writer}-partial/file").write(content)
-        if modified is not None:
+        if modified is not None and file.is_local:
             os.utime(temporary.url, (modified, modified))
         return temporary.move_to(file)
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from daskfacesr.errors import BadImage
-from daskfacesr.imaging.types import strings
+from daskfacesr.imaging.types import Array, strings
 from daskfacesr.io.encode import ENCODINGS, encode
 from daskfacesr.io.files import version_of
 from daskfacesr.io.location import Location
-from daskfacesr.io.source import OK
+from daskfacesr.io.source import OK, Columns
 from daskfacesr.sinks.sink import Plan, Rendered, Sink
 from daskfacesr.store.images import LazyImages
 from daskfacesr.store.metrics_table import metrics_json, metrics_of
@@ -38,7 +38,7 @@ class ShardSink(Sink):
         for task, (_, members) in enumerate(shards):
             own = members.to_numpy()
             columns = {name: values[own] for name, values in metrics.items()}
-            labels = [columns[name].tolist() for name in ("name", "subject")]
+            labels = [values.tolist() for values in columns.values() if values.dtype.kind == "T"]
             version = version_of(self.format, own.tolist(), versions[own].tolist(), labels)
             file_of_row[own] = name = f"faces-{task:06}.tar"
             files.append((name, version, task, own, columns))
@@ -48,14 +48,19 @@ class ShardSink(Sink):
 
     def render(self, files: pd.DataFrame) -> Iterator[Rendered | BadImage]:
         for rows, columns in zip(files["rows"], files["columns"], strict=True):
-            lines = metrics_json(columns, np.arange(len(rows))).splitlines()
-            with tarfile.open(fileobj=(shard := io.BytesIO()), mode="w") as tar:
-                for row, image, line in zip(rows, LazyImages(self.store, rows), lines, strict=True):
-                    # Names cannot be keys, since WebDataset ends a key at its first dot.
-                    key, suffix = f"{row:09}", ENCODINGS[self.format].suffix
-                    _add(tar, key + suffix, encode(image, self.format))
-                    _add(tar, f"{key}.json", line)
-            yield Rendered(shard.getvalue())
+            try:
+                yield Rendered(self._pack(rows, columns))
+            except BadImage as problem:
+                yield problem
+
+    def _pack(self, rows: Array, columns: Columns) -> bytes:
+        lines = metrics_json(columns, np.arange(len(rows))).splitlines()
+        with tarfile.open(fileobj=(shard := io.BytesIO()), mode="w") as tar:
+            for row, image, line in zip(rows, LazyImages(self.store, rows), lines, strict=True):
+                # Names cannot be keys, since WebDataset ends a key at its first dot.
+                _add(tar, f"{row:09}{ENCODINGS[self.format].suffix}", encode(image, self.format))
+                _add(tar, f"{row:09}.json", line)
+        return shard.getvalue()
 
 
 def _add(tar: tarfile.TarFile, name: str, content: bytes) -> None:

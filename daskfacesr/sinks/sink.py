@@ -81,7 +81,8 @@ class Sink(ABC):
 
     def face_versions(self, metrics: Columns) -> Array:
         """Return a number for each row of the store that changes whenever its pixels do."""
-        numbers = {name: values for name, values in metrics.items() if values.dtype.kind in "uif"}
+        # Within one store, a face follows from its input and its box.
+        numbers = {name: metrics[name] for name in ("x", "y", "width", "height") if name in metrics}
         facts = pd.DataFrame(numbers | self.store.columns("source_crc"), copy=False)
         hashes = pd.util.hash_pandas_object(facts, index=False).to_numpy()
         return hashes.view(np.int64) ^ version_of(self.store.book.store_id)

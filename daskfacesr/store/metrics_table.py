@@ -8,17 +8,22 @@ import numpy as np
 import pandas as pd
 
 from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.boxes import LANDMARK_COLUMNS
 from daskfacesr.imaging.types import Array
 from daskfacesr.io.source import Columns
 from daskfacesr.store.store import Store
 
-_PLACES = ("photo", "x", "y", "width", "height", "confidence", "kept")
+_FIRST = ("name", "subject", "status", "photo", "x", "y", "width", "height", "confidence", "kept")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def metrics_of(table: Store) -> Columns:
-    places = [name for name in _PLACES if name in table.schema.columns]
-    return table.columns("name", "subject", "status", *places, *table.schema.scores)
+def metrics_of(store: Store) -> Columns:
+    """Return the columns that users see. `problem` is among them only while a row has one."""
+    names = (*_FIRST, *store.schema.scores, "scale", *LANDMARK_COLUMNS, "problem")
+    columns = store.columns(*(name for name in names if name in store.schema.columns))
+    if not np.any(columns.get("problem", "") != ""):
+        columns.pop("problem", None)
+    return columns
 
 
 def metrics_csv(columns: Columns) -> bytes:
@@ -41,13 +46,13 @@ def metrics_json(columns: Columns, rows: Array) -> bytes:
 
 
 def as_text(cell: str) -> str:
-    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 
 def _blocks(columns: Columns, rows: Array) -> Iterator[Columns]:
     """Python's objects for a million rows at once would take far more memory than their text."""
-    for span in spans(len(rows), 10_000):
+    for span in spans(len(rows), 2000):
         yield {name: values[rows[span]] for name, values in columns.items()}
 
 
