@@ -1,5 +1,7 @@
 """Turning a library call into a command: messages, errors and the exit code."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -56,6 +58,9 @@ def command() -> Callable[[Callable[..., int]], click.Command]:
             sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
             # Batch systems send SIGTERM first: use the warning to close the cluster.
             signal.signal(signal.SIGTERM, signal.default_int_handler)
+            # Looking for garbage among the imports, now and at exit, is a fifth of a small job.
+            gc.set_threshold(50_000)
+            atexit.register(gc.freeze)
             try:
                 sys.exit(function(**arguments))
             except KeyboardInterrupt:
