@@ -1,5 +1,7 @@
 """The papers' equations as printed, one face and one patch at a time."""
 
+from itertools import product
+
 import numpy as np
 from PIL import Image
 
@@ -97,3 +99,27 @@ def literal_svd(face, small, large, ridge=0.001):
     u_hat = stretched(u * signs, *u1.shape) @ mapping(u1, u2)  # eq. 14
     v_hat = stretched(v * signs, *v1.shape) @ mapping(v1, v2)
     return eight_bits(u_hat @ w_hat @ v_hat.T)  # eq. 15
+
+
+def literal_tlcr(face, bank, detail, neighbors, tau=0.04, position=10):
+    """TLcR at scale 4 on bicubic enlargements: whole patches, and a K x K system for each."""
+    total, count = np.zeros((2, *face.shape))
+    height, width = face.shape
+    for top, left in product(*([*range(0, side - 12, 8), side - 12] for side in face.shape)):
+        own = np.s_[top : top + 12, left : left + 12]
+        x, features, targets = np.append(face[own] - face[own].mean(), [0, 0]), [], []
+        for down, across in product(range(-4, 5, 2), repeat=2):
+            if 0 <= top + down <= height - 12 and 0 <= left + across <= width - 12:
+                for image, high in zip(bank, detail, strict=True):
+                    at = np.s_[top + down : top + down + 12, left + across : left + across + 12]
+                    offset = position * abs(down), position * abs(across)
+                    features.append(np.append(image[at] - image[at].mean(), offset))
+                    targets.append(high[at])
+        z = np.array(features) - x
+        near = (z**2).sum(axis=1).argsort()[:neighbors]
+        gram = z[near] @ z[near].T
+        gram += np.diag(tau * gram.diagonal() + 1e-6 * gram.trace())
+        weights = np.linalg.solve(gram, np.ones(neighbors))
+        total[own] += np.tensordot(weights / weights.sum(), np.array(targets)[near], 1)
+        count[own] += 1
+    return eight_bits(face + total / count)

@@ -10,12 +10,16 @@ from scipy import ndimage
 import daskfacesr
 from daskfacesr.evaluate.metrics import psnr
 from daskfacesr.imaging.degrade import Degradation
+from daskfacesr.imaging.resample import bicubic
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods import svd
+from daskfacesr.methods.baker import Baker
+from daskfacesr.methods.liu import Liu
 from daskfacesr.methods.pairs import Pairs
 from daskfacesr.methods.residue import Residue
 from daskfacesr.methods.solvers.linear import flat, leading_components, principal_components
 from daskfacesr.methods.sparse import Sparse
+from daskfacesr.methods.tlcr import Tlcr
 from tests import oracle
 from tests.samples import farthest
 
@@ -63,6 +67,39 @@ def test_neighbor_equals_embedding_on_the_nearest_patches(bank, small):
     examples = Degradation("box", 4)(bank).astype(float)
     expected = oracle.eight_bits(oracle.patch_by_patch(small[0], examples, bank, weigh))
     assert farthest(restore(bank, small[:1], "neighbor")[0], expected) <= 1
+
+
+def test_tlcr_solves_its_papers_system_but_for_the_cosines_it_drops(bank, small, monkeypatch):
+    enlarge, method = bicubic(Size(14, 11), Size(56, 44)), Tlcr(neighbors=100, rounds=0)
+    pairs = Pairs(bank[::5], Degradation("box", 4))
+    plain = enlarge(pairs.small).astype(float)
+    expected = oracle.literal_tlcr(enlarge(small[0]).astype(float), plain, pairs.large - plain, 100)
+    restore_one = method.bind(method.fit(pairs))
+    assert psnr(restore_one(small[:1]), expected[None]) > 45
+    monkeypatch.setattr("daskfacesr.methods.tlcr._COSINES", 12)
+    assert farthest(restore_one(small[:1])[0], expected) <= 1
+
+
+def test_reproducing_learning_brings_the_result_nearer_its_input(bank, small):
+    first, later = (restore(bank[::5], small[:2], Tlcr(60, rounds=count)) for count in (0, 2))
+    reduce = Degradation("box", 4)
+    assert (psnr(reduce(later), small[:2]) > psnr(reduce(first), small[:2]) + 1).all()
+
+
+def test_lius_markov_network_draws_fine_detail_that_the_input_only_hints_at(bank):
+    # A hairline in one of two places, with a faint patch beside it that tells which.
+    faces = bank // 8 + 100
+    for kind, column in enumerate((17, 25)):
+        faces[kind::2, 20:32, column : column + 2] += np.array([60, -60]).astype(np.uint8)
+        faces[kind::2, 20:32, column + 3 : column + 7] += 20
+    small = Degradation("box", 4)(faces[-8:])
+    first, both = (restore(faces[:100], small, Liu(ridge=1e9, sweeps=count)) for count in (0, 3))
+    assert psnr(both, faces[-8:]).mean() > psnr(first, faces[-8:]).mean() + 3
+
+
+def test_baker_rebuilds_a_bank_face_from_its_gradients(bank):
+    small = Degradation("box", 4)(bank[:3])
+    assert farthest(restore(bank[:20], small, Baker(neighbors=1)), bank[:3]) <= 1
 
 
 def test_sparse_codes_are_sparse_and_optimal():

@@ -38,7 +38,7 @@ _SEARCH_RADIUS, _CANDIDATES = 4.2, 8
 
 
 def signatures(grey: Faces) -> Array:
-    """(N, SIGNATURE_BYTES) uint8 for (N, H, W) faces."""
+    """Return a row of SIGNATURE_BYTES bytes for each of (N, H, W) faces."""
     size = Size.of(grey)
 
     def sign(batch: Faces) -> Array:
@@ -55,14 +55,14 @@ def signatures(grey: Faces) -> Array:
 
 
 def copied(signatures: Array, bank_signatures: Array) -> Array:
-    """A mask of the faces that are in the bank, as they are or saved again."""
+    """Return a mask of the faces that are in the bank, as they are or saved again."""
     mask = np.zeros(len(signatures), bool)
-    mask[_matches(signatures, bank_signatures)[0]] = True
+    mask[_find_matches(signatures, bank_signatures)[0]] = True
     return mask
 
 
 def photos(signatures: Array) -> Array:
-    """A number for each face, which it shares with its copies and no others."""
+    """Return a number for each face, which it shares with its copies and no others."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -70,7 +70,7 @@ def photos(signatures: Array) -> Array:
     # A face is set beside its nearest few only, which can leave a much-copied photo in several
     # groups. So one face of each group goes round again.
     while True:
-        links = _matches(signatures, signatures)
+        links = _find_matches(signatures, signatures)
         graph = coo_array((np.ones(len(links[0])), links), shape=(len(signatures),) * 2)
         count, group = connected_components(graph, directed=False)
         if count == len(signatures):
@@ -78,8 +78,8 @@ def photos(signatures: Array) -> Array:
         photo, signatures = group[photo], signatures[np.unique(group, return_index=True)[1]]
 
 
-def _matches(signatures: Array, bank: Array) -> tuple[Array, Array]:
-    """The rows of each pair that is one photo, found without setting all against all."""
+def _find_matches(signatures: Array, bank: Array) -> tuple[Array, Array]:
+    """Return the rows of each pair that is one photo, found without setting all against all."""
     from scipy.spatial import KDTree
 
     if not len(signatures) or not len(bank):
@@ -90,14 +90,14 @@ def _matches(signatures: Array, bank: Array) -> tuple[Array, Array]:
         batch = signatures[block]
         _, near = tree.query(batch[:, :_SPREAD], _CANDIDATES, distance_upper_bound=_SEARCH_RADIUS)
         rows, rank = np.nonzero(near < len(bank))
-        same = _same(batch[rows], bank[near[rows, rank]])
+        same = _is_same(batch[rows], bank[near[rows, rank]])
         found.append(np.stack([block.start + rows, near[rows, rank]])[:, same])
     rows, bank_rows = np.concatenate(found, axis=1)
     return rows, bank_rows
 
 
 def _outline(thumbnails: Array) -> Array:
-    """The lowest cosine coefficients, in grey levels, less the signs that mirroring turns."""
+    """Return the lowest cosine coefficients, in grey levels, less the signs that mirrors turn."""
     waves = np.cos(np.pi * np.arange(_WAVES)[:, None] * (np.arange(_SIDE) + 0.5) / _SIDE)
     waves /= np.linalg.norm(waves, axis=1, keepdims=True) * np.sqrt(_SIDE)
     coefficients = waves @ thumbnails @ waves.T
@@ -109,7 +109,7 @@ def _outline(thumbnails: Array) -> Array:
 
 @cache
 def _scrambler() -> Array:
-    """A fixed rotation of thumbnails. Mirroring one turns the signs of the second half."""
+    """Return a fixed rotation of thumbnails. Mirroring one negates the second half."""
     hadamard = (-1.0) ** np.bitwise_count(np.arange(_HALF)[:, None] & np.arange(_HALF))
     signs = (-1.0) ** np.unpackbits(np.frombuffer(hashlib.sha256().digest(), np.uint8), count=_HALF)
     left = (signs[:, None] * hadamard).reshape(_SIDE, _SIDE // 2, _HALF) / _SIDE
@@ -117,7 +117,7 @@ def _scrambler() -> Array:
     return np.block([[left, left], [right, -right]]).reshape(2 * _HALF, -1)
 
 
-def _same(first: Array, second: Array) -> Array:
+def _is_same(first: Array, second: Array) -> Array:
     one, other = first[:, _REMAINDERS:], second[:, _REMAINDERS:]
     mirrored = np.column_stack([other[:, :_HALF], -other[:, _HALF:]])
     gaps = np.stack([one - other, one - mirrored]).view(np.int8) / np.float32(_STEPS_A_LEVEL)

@@ -10,7 +10,7 @@ from daskfacesr.imaging.types import Array
 
 
 def assign_folds(subjects: Array, signatures: Array, folds: int | None) -> Array:
-    """The fold of each face. People are dealt to folds in turn, as they first appear."""
+    """Return the fold of each face. People are dealt to folds in turn, as they first appear."""
     person = join_duplicates(np.asarray(subjects).tolist(), photos(signatures))
     people, needed = int(person.max()) + 1, max(2, folds or 0)
     announce_people("Leave-one-out", len(person), people)

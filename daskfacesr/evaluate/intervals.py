@@ -10,9 +10,9 @@ _RESAMPLES, _MOST_GROUPS = 2000, 2000
 
 
 def interval_by_person(values: Array, people: Array) -> Interval | None:
-    """A 95% bootstrap interval for the mean. `people` numbers each value's person.
+    """Return a 95% bootstrap interval for the mean. `people` numbers each value's person.
 
-    One person's photos are drawn together. None for fewer than two people.
+    One person's photos are drawn together. Fewer than two people give None.
     """
     everyone, person = np.unique(people, return_inverse=True)
     if len(everyone) < 2:

@@ -35,7 +35,7 @@ Convert = Callable[[Array], Array]
 
 
 def psnr(faces: Array, truth: Array, planes: Convert = np.asarray) -> Array:
-    """Peak signal-to-noise ratio of each face, in dB against a peak of 255."""
+    """Return the peak signal-to-noise ratio of each face, in dB against a peak of 255."""
 
     def error(x: Array, y: Array) -> Array:
         return _mean_square(np.subtract(planes(x), planes(y), dtype=np.float32))
@@ -46,9 +46,9 @@ def psnr(faces: Array, truth: Array, planes: Convert = np.asarray) -> Array:
 
 
 def ssim(faces: Array, truth: Array, planes: Convert = np.asarray) -> Array:
-    """Wang et al.'s SSIM: 11x11 Gaussian, sigma 1.5, valid region, population covariance.
+    """Return Wang et al.'s SSIM: 11x11 Gaussian, sigma 1.5, valid region, population covariance.
 
-    NaN for faces smaller than the window.
+    It is NaN for faces smaller than the window.
     """
     c1, c2 = 2 * (0.01 * 255) ** 2, 2 * (0.03 * 255) ** 2
 
@@ -77,7 +77,7 @@ def ssim(faces: Array, truth: Array, planes: Convert = np.asarray) -> Array:
 
 
 def consistency(restored: Faces, small: Faces, reduce: Separable) -> Array:
-    """RMS difference, in grey levels, between each input and its output reduced again."""
+    """Return the RMS difference, in grey levels, of each input from its output reduced again."""
 
     def error(large: Faces, batch: Faces) -> Array:
         return _mean_square(reduced_luminance(large, reduce) - batch)
@@ -89,7 +89,7 @@ def consistency(restored: Faces, small: Faces, reduce: Separable) -> Array:
 def _mean_over_tiles(
     measure: Callable[[Array, Array], Array], faces: Array, truth: Array, pixels: int, overlap: int
 ) -> Array:
-    """A mean over each face, taken about `pixels` at a time: many small faces, or part of one."""
+    """Average over each face, about `pixels` at a time: many small faces, or part of one."""
     inner = Size(*(side - overlap for side in Size.of(faces)))
     if min(inner) < 1 or not len(faces):
         return np.full(len(faces), np.nan, np.float32)
@@ -111,7 +111,7 @@ def _mean_square(differences: Array) -> Array:
 
 
 def _blur(images: Array) -> Array:
-    """SSIM's window over the last two axes, wherever it fits."""
+    """Apply SSIM's window over the last two axes, wherever it fits."""
     stack = images.reshape(-1, *images.shape[-2:])
     height, width = (side - _REACH for side in stack.shape[1:])
     down = np.empty((len(stack), height, stack.shape[2]), np.float32)

@@ -36,9 +36,9 @@ class Nedi(Method):
         return {"scale": np.array([pairs.scale])}
 
     def bind(self, arrays: Arrays) -> Restorer:
-        return partial(self._enlarged, int(arrays["scale"][0]))
+        return partial(self._enlarge, int(arrays["scale"][0]))
 
-    def _enlarged(self, scale: int, faces: Faces) -> Faces:
+    def _enlarge(self, scale: int, faces: Faces) -> Faces:
         small, doublings = Size.of(faces), ceil(log2(scale))
         # Doubling keeps known pixels on its own grid; this moves them to centred positions.
         centre = Separable(
@@ -54,12 +54,12 @@ class Nedi(Method):
         def restore(batch: Faces) -> Faces:
             images = batch.astype(np.float64)
             for _ in range(doublings):
-                images = self._doubled(images)
+                images = self._double(images)
             return to_uint8(centre(images))
 
         return in_batches(restore, CACHED_PIXELS // (8 * small.pixels * 4**doublings), faces)
 
-    def _doubled(self, images: Array) -> Array:
+    def _double(self, images: Array) -> Array:
         margin = 2 * self.window + 2
         padded = np.pad(images, ((0, 0), (margin, margin), (margin, margin)), "edge")
         grid = padded.repeat(2, axis=1).repeat(2, axis=2)

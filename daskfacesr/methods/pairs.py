@@ -47,7 +47,7 @@ class Pairs:
     faces: FaceRows
     degradation: Degradation
     progress: Callable[[int, int], None] = lambda done, total: None
-    """Told the steps done and the steps in all, by fits that take long."""
+    """A long fit calls this with the steps done and the steps in all."""
     checkpoint: Path | None = None
     """A local file in which such a fit may keep its state, to go on after an interruption."""
     known_small: Faces | None = field(default=None, kw_only=True, repr=False)
@@ -78,15 +78,15 @@ class Pairs:
         return self.degradation(self.large) if self.known_small is None else self.known_small
 
     def without(self, person: Array) -> "Pairs":
-        """The bank less the rows that the boolean mask `person` marks."""
+        """Return the bank less the rows that the boolean mask `person` marks."""
         return self._only(np.flatnonzero(~person))
 
     def sample(self, count: int) -> "Pairs":
-        """At most `count` faces, spread evenly over the bank."""
+        """Return at most `count` faces, spread evenly over the bank."""
         return self._only(evenly(len(self), count))
 
     def augmented(self, rows: int) -> "Pairs":
-        """The bank followed by whole copies of it, mirrored and shifted, up to about `rows`.
+        """Return the bank followed by whole copies of it, mirrored and shifted, up to about `rows`.
 
         Shifting whole faces would blur the mean face that is learned from them, so it is held
         still. The mean of a few faces is mostly those people, and less of it is held.

@@ -19,7 +19,7 @@ from daskfacesr.methods.pairs import Pairs
 from daskfacesr.methods.solvers.guards import fit_centring, fit_sharpness, fit_softening, soften
 from daskfacesr.methods.solvers.linear import combine, flat, leading_components
 from daskfacesr.methods.solvers.patch_ridge import HighResidues, PatchRidge
-from daskfacesr.methods.solvers.tile_codes import factored
+from daskfacesr.methods.solvers.tile_codes import factor_tiles
 from daskfacesr.methods.solvers.tiles import TileMap, apply_tiles
 
 _SOFTENING_EXAMPLES = 1024
@@ -68,7 +68,7 @@ class Residue(Method):
         if self.steps == 2 and count > 1:
             # Leave-one-out residuals of a ridge need no refits (eq. 11 and 12).
             inflation = 1 / np.maximum(1 - np.vecdot(design, solver.T), 1e-9)
-            low = _low_residues(pairs, design, reduced, inflation)
+            low = _find_low_residues(pairs, design, reduced, inflation)
             high = HighResidues(pairs, design, basis, inflation)
             ridge = PatchRidge(low, high, self.rings, self.b * per, pooling)
             for patch, share in PatchGrid(pairs.small_size, pairs.scale, hann=self.tuned).shares():
@@ -86,7 +86,7 @@ class Residue(Method):
             }
         )
         if self.codes:
-            arrays = factored(arrays, pairs.small, self.codes)
+            arrays = factor_tiles(arrays, pairs.small, self.codes)
         if self.tuned:
             arrays["trust_sharpness"] = fit_sharpness(bank, self.bind(arrays))
         return arrays
@@ -110,8 +110,8 @@ def _fit_softening(pairs: Pairs) -> tuple[Array, Pairs]:
     return coefficients + np.array([0, 0, _MARGIN], np.float32), replace(pairs, known_small=small)
 
 
-def _low_residues(pairs: Pairs, design: Array, reduced: Array, inflation: Array) -> Array:
-    """Each small face minus the reduction of its leave-one-out estimate (eq. 11): (h, w, rows)."""
+def _find_low_residues(pairs: Pairs, design: Array, reduced: Array, inflation: Array) -> Array:
+    """Return (h, w, rows): each small face less its reduced leave-one-out estimate (eq. 11)."""
     reduce, basis = pairs.degradation.operator(pairs.large_size), flat(reduced)
     low = np.empty((pairs.small_size.pixels, len(pairs)), np.float32)
     for rows in spans(len(pairs), max(16, 4 * CACHED_PIXELS // pairs.large_size.pixels)):

@@ -18,7 +18,7 @@ from daskfacesr.methods.solvers.linear import flat, squared_distances
 
 
 def decompose(faces: Faces) -> tuple[Array, Array, Array]:
-    """U, the singular values and V of each face."""
+    """Return U, the singular values and V of each face."""
     u, values, v_transposed = np.linalg.svd(faces.astype(np.float64), full_matrices=False)
     return u, values, v_transposed.mT
 
@@ -37,17 +37,17 @@ class Svd(Method):
         u, _, v = decompose(pairs.small)
         rank = u.shape[2]
 
-        def mappings(large: Faces, small_u: Array, small_v: Array) -> Array:
+        def fit_mappings(large: Faces, small_u: Array, small_v: Array) -> Array:
             large_u, _, large_v = decompose(large)
             # Eq. 9 leaves all later singular values zero, so later columns are never used.
             targets = (small_u, large_u[..., :rank]), (small_v, large_v[..., :rank])
-            return np.stack([self._mapping(*pair, pairs.scale) for pair in targets], axis=1)
+            return np.stack([self._fit_mapping(*pair, pairs.scale) for pair in targets], axis=1)
 
         return {
             "small": pairs.small,
             "u": u,
             "v": v,
-            "mappings": in_batches(mappings, 32, pairs.large, u, v),
+            "mappings": in_batches(fit_mappings, 32, pairs.large, u, v),
             "scale": np.array([pairs.scale]),
         }
 
@@ -61,8 +61,8 @@ class Svd(Method):
             agreement = (u * arrays["u"][reference]).sum(1) + (v * arrays["v"][reference]).sum(1)
             signs = np.where(agreement < 0, -1, 1)[:, None]
             mappings = arrays["mappings"][reference]
-            large_u = _interpolated(u * signs, scale) @ mappings[:, 0]
-            large_v = _interpolated(v * signs, scale) @ mappings[:, 1]
+            large_u = _interpolate(u * signs, scale) @ mappings[:, 0]
+            large_v = _interpolate(v * signs, scale) @ mappings[:, 1]
             return to_uint8((large_u * (scale * values[:, None])) @ large_v.mT)
 
         return partial(in_batches, restore, 32)
@@ -70,11 +70,11 @@ class Svd(Method):
     def memory(self, count: int, large: Size, scale: int) -> int:
         return count * large.pixels * (2 + 64 // scale**2)
 
-    def _mapping(self, small: Array, large: Array, scale: int) -> Array:
-        vectors = _interpolated(small, scale)
+    def _fit_mapping(self, small: Array, large: Array, scale: int) -> Array:
+        vectors = _interpolate(small, scale)
         gram = vectors.mT @ vectors + self.ridge * np.eye(vectors.shape[2])
         return np.linalg.solve(gram, vectors.mT @ large)
 
 
-def _interpolated(vectors: Array, scale: int) -> Array:
+def _interpolate(vectors: Array, scale: int) -> Array:
     return bicubic_matrix(vectors.shape[1], vectors.shape[1] * scale) @ vectors

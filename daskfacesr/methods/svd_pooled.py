@@ -32,9 +32,9 @@ class SvdPooled(Method):
         reduce = pairs.degradation.operator(pairs.large_size)
         return {
             "small": pairs.small,
-            "rows": in_batches(lambda faces: _moments(faces, reduce.rows), 64, pairs.large),
+            "rows": in_batches(lambda faces: _measure_moments(faces, reduce.rows), 64, pairs.large),
             "columns": in_batches(
-                lambda faces: _moments(faces.mT, reduce.columns), 64, pairs.large
+                lambda faces: _measure_moments(faces.mT, reduce.columns), 64, pairs.large
             ),
         }
 
@@ -58,7 +58,7 @@ class SvdPooled(Method):
         return np.linalg.inv(pooled[..., :side] + self.ridge * np.eye(side)) @ pooled[..., side:]
 
 
-def _moments(faces: Faces, reduce: Array) -> Array:
-    """Mean products of each face's reduced columns with themselves and with its full ones."""
+def _measure_moments(faces: Faces, reduce: Array) -> Array:
+    """Return the mean products of each face's reduced columns with those and its full ones."""
     reduced = reduce @ faces
     return reduced @ np.concatenate([reduced, faces], axis=1).mT / faces.shape[2]

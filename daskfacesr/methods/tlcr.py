@@ -17,7 +17,7 @@ from daskfacesr.methods.solvers.linear import squared_distances
 
 _COSINES = 6
 """An enlarged patch is smooth, so this many cosines a side stand for its pixels."""
-_BATCH_PIXELS = 12_000
+_BATCH_PIXELS = 240_000
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Tlcr(Method):
                 estimate = blend(map(np.add, totals, own))
             return to_uint8(estimate)
 
-        return partial(in_batches, restore, max(1, _BATCH_PIXELS // small.pixels))
+        return partial(in_batches, restore, max(1, _BATCH_PIXELS // large.pixels))
 
     def memory(self, count: int, large: Size, scale: int) -> int:
         return 12 * count * large.pixels
@@ -84,16 +84,19 @@ class Tlcr(Method):
         count = min(self.neighbors, len(features))
         near = np.argpartition(distances, count - 1)[:, :count]
         floor = 1e-6 * np.take_along_axis(distances, near, 1).sum(1, keepdims=True) + 1e-3
-        patches = _cut(detail, window).reshape(len(features), -1)[near]
+        corners, side = _list_corners(bank, window, 1), window[0].stop - window[0].start
+        faces, at = np.divmod(near, len(corners))
+        patches = sliding_window_view(detail, (side, side), (1, 2))[faces, *corners.T[:, at]]
+        patches = patches.reshape(*near.shape, -1)
         return query, self._sum(features[near] - query, patches, floor), floor
 
     def _describe(self, images: Array, window: Window, reach: int = 1) -> Array:
         """Return, for each patch of `_cut`, its cosines less the mean, and its weighted offset."""
-        patches, side = _cut(images, window, reach), window[0].stop - window[0].start
+        corners, side = _list_corners(images, window, reach), window[0].stop - window[0].start
         waves = np.cos(np.pi * np.arange(_COSINES)[:, None] * (np.arange(side) + 0.5) / side)
         waves /= np.linalg.norm(waves, axis=1, keepdims=True)
-        cosines = patches @ np.kron(waves, waves)[1:].T.astype(np.float32)
-        offsets = abs(_list_corners(images, window, reach) - [side.start for side in window])
+        cosines = _cut(images, window, reach) @ np.kron(waves, waves)[1:].T.astype(np.float32)
+        offsets = abs(corners - [each.start for each in window])
         places = np.broadcast_to(self.position * offsets, (len(images), *offsets.shape))
         return np.concatenate([cosines, places], axis=2, dtype=np.float32)
 

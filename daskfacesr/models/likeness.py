@@ -15,7 +15,7 @@ _COMPONENTS = 16
 
 
 class Look(NamedTuple):
-    """One float32 a face."""
+    """What `look` measures, each as a float32 for each face."""
 
     brightness: Array
     contrast: Array

@@ -24,7 +24,7 @@ _ENOUGH_FACES = 34
 
 
 def fit_trust(own: Look, count: int, named: bool) -> Arrays:
-    """From how the bank's own faces look, and how many it has."""
+    """Return the limits of trust, from how the bank's own faces look and how many it has."""
     full = np.quantile(own.agreement, _DOUBTED_IF_NAMED if named else _DOUBTED)
     least, typical, most = np.quantile([own.brightness, own.contrast], (0.01, 0.5, 0.99), axis=1)
     margin = _LIGHT_MARGIN * (most - least)
@@ -52,7 +52,7 @@ def restore_guarded(
 
     `faces` have the small size. `given` are the same as they came, which is what bicubic enlarges.
     """
-    gain, offset = _relighting(arrays["trust_light"], faces, seen)
+    gain, offset = _find_relighting(arrays["trust_light"], faces, seen)
     relit, evened = (gain != 1) | (offset != 0), faces
     gain, offset, share = (values[:, None, None] for values in (gain, offset, trust))
     if relit.any():
@@ -72,8 +72,8 @@ def restore_guarded(
     return restored
 
 
-def _relighting(light: Array, faces: Faces, seen: Look) -> tuple[Array, Array]:
-    """The gain and offset that give the bank's typical light to a face outside its range."""
+def _find_relighting(light: Array, faces: Faces, seen: Look) -> tuple[Array, Array]:
+    """Return the gain and offset that give the bank's usual light to a face outside its range."""
     gain, offset = np.ones(len(faces), np.float32), np.zeros(len(faces), np.float32)
     own = np.stack([seen.brightness, seen.contrast])
     unusual = ((own < light[:, :1]) | (own > light[:, 2:])).any(axis=0)

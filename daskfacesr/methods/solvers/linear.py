@@ -31,12 +31,12 @@ def flat(faces: Array, dtype: type = np.float64) -> Array:
 
 
 def row_means(rows: Array) -> Array:
-    """`rows.mean(axis=1)`, several times faster."""
+    """Return `rows.mean(axis=1)`, several times faster."""
     return np.vecdot(rows, np.ones(rows.shape[1], rows.dtype)) / rows.shape[1]
 
 
 def principal_components(rows: Array) -> Components:
-    """Every component with real energy; a bank of identical faces has none."""
+    """Return every component with real energy; a bank of identical faces has none."""
     mean = rows.mean(axis=0)
     centred = rows - mean
     wide = centred.shape[1] > len(centred)
@@ -48,7 +48,7 @@ def principal_components(rows: Array) -> Components:
 
 
 def leading_components(rows: Array, count: int) -> Components:
-    """`principal_components(rows).first(count)`, in time linear in the rows and in their length."""
+    """Return `principal_components(rows).first(count)`, in time linear in the size of `rows`."""
     width = 3 * count + 8
     if 4 * width >= min(rows.shape):
         return principal_components(rows.astype(np.float64)).first(count)
@@ -63,7 +63,7 @@ def leading_components(rows: Array, count: int) -> Components:
 
 
 def combine(weights: Array, faces: Array) -> Array:
-    """`weights @ faces` in float32, one row per result, without a float copy of the bank."""
+    """Return `weights @ faces` in float32, one row per result, without a float copy of the bank."""
     total = np.zeros((len(weights), faces[0].size), np.float32)
     weights, pixels = weights.astype(np.float32), faces.reshape(len(faces), -1)
     for rows, columns in product(spans(len(pixels), 256), spans(pixels.shape[1], 1024)):
@@ -72,7 +72,7 @@ def combine(weights: Array, faces: Array) -> Array:
 
 
 def squared_distances(queries: Array, bank: Array) -> Array:
-    """(queries, bank rows). Exact for 8-bit pixels held in float64, so ties break repeatably."""
+    """Return (queries, bank rows). It is exact for 8-bit pixels in float64, so ties are stable."""
     distances = queries @ (-2 * bank.T)
     distances += np.vecdot(bank, bank)
     distances += np.vecdot(queries, queries)[:, None]
@@ -80,6 +80,6 @@ def squared_distances(queries: Array, bank: Array) -> Array:
 
 
 def nearest(distances: Array, count: int) -> Array:
-    """A mask of each row's `count` smallest distances, and any that tie with the last."""
+    """Return a mask of each row's `count` smallest distances, and any that tie with the last."""
     last = min(count, distances.shape[1]) - 1
     return distances <= np.partition(distances, last, axis=1)[:, last, None]

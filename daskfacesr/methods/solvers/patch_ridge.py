@@ -25,8 +25,8 @@ class HighResidues:
         self.design, self.inflation = design.astype(np.float32), inflation.astype(np.float32)
         self._strip: tuple[int, Array] | None = None
 
-    def weighed(self, weights: Array, patch: Window) -> Array:
-        """`weights @ residues` under a patch, as (len(weights), large pixels)."""
+    def weigh(self, weights: Array, patch: Window) -> Array:
+        """Return `weights @ residues` under a patch, as (len(weights), large pixels)."""
         weights = weights * self.inflation
         pixels = self._columns(patch[0])[patch[1]].astype(np.float32)
         parts = (weights @ pixels).reshape(PATCH, len(weights), -1, self.scale)
@@ -34,7 +34,7 @@ class HighResidues:
         return parts.transpose(1, 2, 0, 3).reshape(fitted.shape) - fitted
 
     def _columns(self, rows: slice) -> Array:
-        """These small rows of every large face, as (small columns, faces, pixels).
+        """Return these small rows of every large face, as (small columns, faces, pixels).
 
         Neighbouring patches share it. Gathering each from the faces would miss the cache.
         """
@@ -59,7 +59,7 @@ class PatchRidge:
     """The weight of the whole face's examples, where a position's own weigh one."""
 
     def context(self, patch: Window) -> Window:
-        """The patch and its rings, as far as they lie in the face."""
+        """Return the patch and its rings, as far as they lie in the face."""
         rows, columns = (
             slice(max(0, side.start - self.rings), min(length, side.stop + self.rings))
             for side, length in zip(patch, self.low.shape[:2], strict=True)
@@ -67,7 +67,7 @@ class PatchRidge:
         return rows, columns
 
     def solve(self, patch: Window) -> tuple[Array, Array]:
-        """The regression that eq. 14 and 15 amount to.
+        """Solve the regression that eq. 14 and 15 amount to.
 
         Its slope is (context rows, context columns, large rows, large columns).
         """
@@ -88,15 +88,15 @@ class PatchRidge:
         return self.low.mean(axis=2)
 
     def _products(self, inputs: Array, mean: Array, patch: Window) -> tuple[Array, Array, Array]:
-        """The centred inputs times themselves and times the targets, and the targets' mean."""
+        """Return the centred inputs times themselves and times the targets, and the mean target."""
         weights = np.empty((mean.size + 1, inputs.shape[2]), np.float32)
         np.subtract(inputs, mean[..., None], out=weights[:-1].reshape(inputs.shape))
         weights[-1] = 1 / inputs.shape[2]
-        weighed = self.high.weighed(weights, patch)
+        weighed = self.high.weigh(weights, patch)
         return weights[:-1] @ weights[:-1].T, weighed[:-1], weighed[-1]
 
     def _pooled_at(self, patch: Window) -> tuple[Array, Array]:
-        """The pooled products, less the pixels that the face's edge cuts from this context."""
+        """Return the pooled products, less the pixels that the face's edge cuts off here."""
         side = PATCH + 2 * self.rings
         rows, columns = (
             np.arange(seen.start, seen.stop) - own.start + self.rings

@@ -26,7 +26,7 @@ class PositionPatches(Method):
 
     @abstractmethod
     def blend(self, patches: Array, small: Array, large: Array) -> Array:
-        """Large patches (N, Q) for `patches` (N, P), from bank patches (M, P) and (M, Q)."""
+        """Return large patches (N, Q) for small ones (N, P), from the bank's (M, P) and (M, Q)."""
 
     def fit(self, pairs: Pairs) -> Arrays:
         return {"small": pairs.small, "large": pairs.large}
@@ -58,7 +58,7 @@ def by_position(
 
 
 def affine_weights(patches: Array, bank: Array, freedom: Array) -> Array:
-    """Sum-to-one w minimising |patch - w @ bank|^2 + sum(w^2 / freedom), for each patch.
+    """Return the sum-to-one w that minimises |patch - w @ bank|^2 + sum(w^2 / freedom).
 
     That is the M x M system (ZZ' + diag(1 / freedom)) w = 1 with Z = bank - patch. Written as
     a weighted ridge regression around the bank's weighted mean, only a P x P system remains.
@@ -78,7 +78,7 @@ def affine_weights(patches: Array, bank: Array, freedom: Array) -> Array:
 
 
 def embedding_weights(patches: Array, bank: Array, neighbors: int, ridge: float) -> Array:
-    """Locally linear embedding on the nearest patches, regularised by their Gram trace."""
+    """Return locally linear embedding weights on the nearest patches, with a relative ridge."""
     distances = squared_distances(patches, bank)
     chosen = nearest(distances, neighbors)
     trace = (distances * chosen).sum(axis=1, keepdims=True)

@@ -20,7 +20,7 @@ class TileMap:
 
     def __init__(self, small: Size, scale: int, rings: int) -> None:
         self.small, self.scale, self.side = small, scale, STRIDE * scale
-        (self.tops, height), (self.lefts, width) = (_contexts(side, rings) for side in small)
+        (self.tops, height), (self.lefts, width) = (_place_contexts(side, rings) for side in small)
         self.local = np.zeros(
             (len(self.tops), len(self.lefts), height, width, self.side, self.side), np.float32
         )
@@ -37,7 +37,7 @@ class TileMap:
                 ]
 
     def fold(self, large: Array, reduced: Array) -> dict[str, Array]:
-        """The arrays of `s @ large + local(x - s @ reduced)`, s being the scores and a one."""
+        """Return the arrays of `s @ large + local(x - s @ reduced)`; s is the scores and a one."""
         rows, columns, height, width = self.local.shape[:4]
         down = self.tops[:, None, None, None] + np.arange(height)[:, None]
         across = self.lefts[:, None, None] + np.arange(width)
@@ -76,8 +76,8 @@ class TileMap:
         return found
 
 
-def _contexts(length: int, rings: int) -> tuple[Array, int]:
-    """Where each tile's context starts along one axis, and the length they all share."""
+def _place_contexts(length: int, rings: int) -> tuple[Array, int]:
+    """Return where each tile's context starts along one axis, and the length they all share."""
     starts = np.array(patch_starts(length))
     lows, highs = [], []
     for tile in range(0, length, STRIDE):
@@ -89,7 +89,7 @@ def _contexts(length: int, rings: int) -> tuple[Array, int]:
 
 
 def apply_tiles(arrays: dict[str, Array], faces: Faces) -> Faces:
-    """Uses the `tile_` arrays, the global step's `mean` and `axes`, and any `softening`."""
+    """Restore by the `tile_` arrays, the global step's `mean` and `axes`, and any `softening`."""
     weights, encoders = arrays["tile_weights"], arrays.get("tile_codes")
     softening = arrays.get("softening")
     side = round(weights.shape[3] ** 0.5)
@@ -101,7 +101,7 @@ def apply_tiles(arrays: dict[str, Array], faces: Faces) -> Faces:
     rest = np.dtype((np.void, max(1, right.shape[2])))
     for batch in even_spans(len(faces), _BATCH):
         small = faces[batch]
-        features = features_of(arrays, small if softening is None else soften(softening, small))
+        features = gather_features(arrays, small if softening is None else soften(softening, small))
         for row, chosen in enumerate(arrays["tile_features"]):
             seen = features.take(chosen, axis=0)
             if encoders is not None:
@@ -116,8 +116,8 @@ def apply_tiles(arrays: dict[str, Array], faces: Faces) -> Faces:
     return out
 
 
-def features_of(arrays: dict[str, Array], faces: Array) -> Array:
-    """A column a face: its pixels less the mean, its global scores, and a one."""
+def gather_features(arrays: dict[str, Array], faces: Array) -> Array:
+    """Return a column for each face: its pixels less the mean, its global scores, and a one."""
     axes = arrays["axes"]
     features = np.empty((sum(axes.shape) + 1, len(faces)), np.float32)
     pixels = features[: len(axes)]
