@@ -29,6 +29,7 @@ from daskfacesr.limits import LARGEST_PHOTO_PIXELS
 
 _XMP_ORIENTATION = re.compile(rb"tiff:Orientation\s*(?:=\s*[\"']|>)\s*([1-8])")
 _PNG_METADATA = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf", b"tEXt", b"zTXt", b"iTXt")
+_HEIF_CODES = ("color_primaries", "transfer_characteristics", "matrix_coefficients")
 _TIFF_CHANNELS = {"MINISWHITE": 1, "MINISBLACK": 1, "PALETTE": 1, "RGB": 3, "SEPARATED": 4}
 _MOST_TIFF_PAGES = 10_000  # a damaged chain of pages may never end
 _PILLOW_LIMIT_LOCK = threading.Lock()
@@ -200,7 +201,9 @@ def _read_with_pillow(header: Any, content: bytes) -> Array:
     ):
         with suppress(Exception):  # bad EXIF raises only once, so let that be here
             file.metadata(index=header.tell())
-        values = file.read(index=header.tell(), mode=None if is_native else mode)
+        values = file.read(
+            index=header.tell(), mode=None if is_native else mode, writeable_output=False
+        )
     return cmyk_to_srgb(values, header.info.get("icc_profile")) if header.mode == "CMYK" else values
 
 
@@ -340,25 +343,29 @@ def _describe_tiff_page(page: Any, space: str, channels: int, content: bytes) ->
 def _open_heif(opener: str, content: bytes) -> ImageFile:
     """Open a HEIC or an AVIF, which have the same container."""
     header = resolve_name(opener)(io.BytesIO(content))
-    # A lossless file keeps its red, green and blue, which matrix 0 says.
-    is_lossless = bool(re.search(rb"(?s)colrnclx....\0\0", content))
-    image = _describe(header, content)._replace(is_lossless=is_lossless)
+    info, codes = header.info, [1, profiles.SRGB_CURVE, 1]
+    if nclx := info.get("nclx_profile"):
+        codes = [nclx[key] for key in _HEIF_CODES]
+    elif header.format == "AVIF" and (at := content.find(b"colrnclx", 0, 1 << 16)) > 0:
+        codes = [*struct.unpack_from(">3H", content, at + 8)]
+    if not info.get("icc_profile"):
+        info["icc_profile"] = profiles.profile_from_codes(codes[0], codes[1], header.mode[0] != "R")
+    # Matrix 0 leaves red, green and blue as they are, which only a lossless file has reason to do.
+    image = _describe(header, content)._replace(is_lossless=codes[2] == 0)
     if header.format == "HEIF":  # libheif crops and turns the pixels, and EXIF only repeats that
-        turn = header.info["original_orientation"] or 1
+        turn = info["original_orientation"] or 1
         return image._replace(orientation=turn, turn_made=turn)
     if (at := content.find(b"\0\0\0\x28clap", 0, 1 << 16)) < 0:
         return image
     # The crop is four fractions: its width and height, and its centre's offset from the middle.
-    fractions = np.frombuffer(content, ">i4", 8, at + 8).reshape(4, 2)
-    width, height, across, down = fractions[:, 0] / np.maximum(fractions[:, 1], 1)
-    left, top = (header.width - width) / 2 + across, (header.height - height) / 2 + down
-    rows, columns = (range(side) for side in image.stored_size)
-    crop = np.s_[round(top) : round(top + height), round(left) : round(left + width)]
-    size = Size(len(rows[crop[0]]), len(columns[crop[1]]))
-    is_possible = size == (round(height), round(width)) and min(size) > 0
-    return (
-        image._replace(read=lambda: image.read()[crop], stored_size=size) if is_possible else image
-    )
+    fractions = np.frombuffer(content, ">i4", 8, at + 8).reshape(2, 2, 2)
+    sides, offset = fractions[..., 0] / np.maximum(fractions[..., 1], 1)
+    corners = np.floor(np.divide(header.size, 2) + offset + np.outer([-0.5, 0.5], sides) + 0.5)
+    left, top, right, bottom = map(int, corners.flat)
+    if not (0 <= left < right <= header.width and 0 <= top < bottom <= header.height):
+        return image
+    size = Size(bottom - top, right - left)
+    return image._replace(read=lambda: image.read()[top:bottom, left:right], stored_size=size)
 
 
 def _open_jpeg_xl(content: bytes) -> ImageFile:

@@ -134,9 +134,10 @@ def _write_fields(exiv2: Any, content: bytes, fields: dict[str, list[Any]]) -> b
     for key, values in fields.items():
         kind = key.partition(".")[0]
         for value in values if kind == "Iptc" else values[:1]:
-            if isinstance(value, str):
-                kinds[kind][key] = value
+            if isinstance(value, str) and kind == "Exif":
+                kinds[kind][key] = value  # this parses it as the tag's type
             else:
+                value = exiv2.XmpTextValue(value) if isinstance(value, str) else value
                 kinds[kind].add(getattr(exiv2, f"{kind}Key")(key), value)
     if len(file.iptcData()) and not content.startswith(b"\xff\xd8"):
         # IPTC has a standard place only in JPEG. Writing a sidecar translates it to XMP.

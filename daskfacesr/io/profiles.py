@@ -142,8 +142,6 @@ def profile_from_exif(exif: Image.Exif, grey: bool) -> bytes | None:
 
 def find_profile(content: bytes, format: str, grey: bool) -> bytes | None:
     """Return a profile from the places where Pillow does not look for one."""
-    if format in ("AVIF", "HEIF") and (codes := re.search(rb"(?s)colrnclx.(.).(.)", content)):
-        return profile_from_codes(ord(codes[1]), ord(codes[2]), grey)
     if format == "JPEG2000" and (box := re.search(rb"(?s)(....)colr[\2\3]..", content)):
         return content[box.end() : box.start() + int.from_bytes(box[1])]
     if format == "GIF" and (at := content.find(b"\x0bICCRGBG1012") + 12) > 12:
