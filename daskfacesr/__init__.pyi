@@ -6,6 +6,7 @@ from .api.ingest import ingest as ingest
 from .api.open import load_model as load_model
 from .api.open import open as open
 from .api.report import report as report
+from .api.restore import restore as restore
 from .api.status import status as status
 from .errors import Refused as Refused
 from .errors import RunFailed as RunFailed

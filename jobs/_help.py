@@ -6,12 +6,14 @@ from dataclasses import fields
 import click
 
 from daskfacesr.methods.catalog import METHODS
+from daskfacesr.methods.method import Method
+from daskfacesr.methods.outside import Outside
 
 _GROUPS = {
     "Model": "bank model method parameters scale strength degradation seed outside",
     "Finding faces": "detect detector boxes min_confidence",
     "Scoring": "simulate leave_one_out folds small subjects convention border identity score",
-    "Output": "size export export_small format photos shards metadata",
+    "Output": "size sink export export_small format photos shards metadata",
     "Running": "dry_run prune overwrite device workers chunk_size",
     "Cluster": "scheduler scheduler_file dashboard_address patience performance_report",
 }
@@ -38,6 +40,8 @@ class GroupedHelp(click.Command):
                 groups[_TITLES.get(option.name or "", "Other")].append(row)
         if any(option.name == "method" for option in self.params):
             groups["Methods, and their parameters"] = _list_methods()
+        if {"model", "parameters"} <= {option.name for option in self.params}:
+            groups["Parameters of an ONNX file"] = _list_parameters(Outside, "")
         for title, rows in groups.items():
             if rows:
                 with formatter.section(title):
@@ -57,7 +61,9 @@ def _list_methods() -> list[tuple[str, str]]:
     rows = []
     for name, method in METHODS.items():
         rows.append((name, (method.__doc__ or "").splitlines()[0]))
-        rows += [
-            (f"  {spec.name}={spec.default}", spec.metadata["meaning"]) for spec in fields(method)
-        ]
+        rows += _list_parameters(method, "  ")
     return rows
+
+
+def _list_parameters(method: type[Method], indent: str) -> list[tuple[str, str]]:
+    return [(f"{indent}{f.name}={f.default}", f.metadata["meaning"]) for f in fields(method)]

@@ -7,7 +7,7 @@ import click
 from daskfacesr import __version__
 from jobs._help import MainHelp
 
-_COMMANDS = "hallucinate", "fit", "ingest", "export", "status", "compare", "report"
+_COMMANDS = "restore", "hallucinate", "fit", "ingest", "export", "status", "compare", "report"
 
 
 @click.group(
@@ -19,6 +19,7 @@ _COMMANDS = "hallucinate", "fit", "ingest", "export", "status", "compare", "repo
 def main() -> None:
     """Restore low-resolution faces in bulk. Each command has its own --help.
 
+    $ daskfacesr restore photos/ restored/
     $ daskfacesr hallucinate faces/ out.zarr --export restored/
     """
 

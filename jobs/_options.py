@@ -120,11 +120,20 @@ chunk_size = click.option(
     "--chunk-size", type=int, help="Faces per chunk of a new store. Default: up to 30 MiB of them."
 )
 prune = click.option("--prune", is_flag=True, help="Remove the rows whose source has vanished.")
+dry_run = click.option(
+    "--dry-run", is_flag=True, help="Write nothing: try a sample, and print the time and the disk."
+)
 image_format = click.option(
     "--format",
     default="png",
     metavar="NAME",
-    help="Of exported files: png (default), jpeg or webp.",
+    help="Of exported files: png (default), jpeg or webp; with --photos also same.",
+)
+metadata = click.option(
+    "--metadata",
+    metavar="safe|all|none",
+    default="safe",
+    help="What whole photos keep. Default: safe, their dates, captions and rights but no location.",
 )
 whole_photos = click.option(
     "--photos",

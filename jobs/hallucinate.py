@@ -10,7 +10,7 @@ from jobs._command import command
 
 _NOT_FOR_THE_DEMO = (
     *("bank", "model", "simulate", "leave_one_out", "subjects"),
-    *("detect", "detector", "boxes", "min_confidence", "size", "photos"),
+    *("detect", "detector", "boxes", "min_confidence", "size", "photos", "dry_run"),
 )
 
 
@@ -37,7 +37,9 @@ _NOT_FOR_THE_DEMO = (
 @click.option("--export", metavar="FOLDER", help="Also write the faces there, with metrics.csv.")
 @_options.image_format
 @_options.whole_photos
+@_options.metadata
 @_options.prune
+@_options.dry_run
 @click.option("--demo", is_flag=True, help="Run on sample faces, into the folder demo-output.")
 @_options.model_options
 @_options.strength_and_device

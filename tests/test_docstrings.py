@@ -16,6 +16,7 @@ FUNCTIONS = [
     "load_model",
     "open",
     "report",
+    "restore",
     "status",
 ]
 

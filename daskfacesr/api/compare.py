@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from daskfacesr.api.export import export_table
-from daskfacesr.api.report import write_reports
+from daskfacesr.api.report import require_writable, write_reports
 from daskfacesr.cluster import Cluster
 from daskfacesr.console import log
 from daskfacesr.errors import Refused, names_keywords
@@ -37,12 +36,10 @@ from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.output import Output, Overwrite, claim
 from daskfacesr.pipeline.request import check_mode, make_scoring
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.reporting.contests import contests_of
-from daskfacesr.reporting.destination import require_writable
 from daskfacesr.reporting.ranking import Row
 from daskfacesr.reporting.results import Result
+from daskfacesr.sinks import ExportFolder, FolderSink, write_export
 from daskfacesr.store import groups
-from daskfacesr.store.export_folder import ExportFolder
 from daskfacesr.store.held_out import HeldOutFolds
 from daskfacesr.store.store import Store
 
@@ -150,11 +147,12 @@ def compare(
     if not method and (bank is not None or leave_one_out):
         method = DEFAULTS["method"]
     model = model if method or model or outside else READY
+    finder = Finder.of(detect, detector, boxes, min_confidence)
     tools = {str(label): parse_input(given) for label, given in outside.items()}
     methods = parse_methods(method, bank is not None, leave_one_out)
 
     def list_entries(scale: int | None) -> tuple[Model, list[tuple[str, Any]]]:
-        models = parse_models(model, scale, parameters)
+        models = parse_models(model, scale, parameters, detect=bool(finder))
         scale = models[0][1].recipe.scale if models else scale
         plain = Model(Recipe.of(BASELINE, None, scale, degradation, seed), None, {})
         return plain, [(BASELINE, plain), *methods, *models, *((label, plain) for label in tools)]
@@ -197,7 +195,7 @@ def compare(
             folds=folds,
             degradation=plain.recipe.degradation,
             scoring=scoring,
-            finder=Finder.of(detect, detector, boxes, min_confidence),
+            finder=finder,
             prune=True,  # a comparison is of the faces as they are now
             strength=strength,
             device=device,
@@ -229,7 +227,7 @@ def compare(
         shrunk = shrink.run(partial(Shrink, given=given), join_versions(faces, given))
         reduced = Store.open_finished(shrink.output.location, "faces")
         if exported:
-            export_table(reduced, exported, "png", cluster)
+            write_export(FolderSink(reduced), exported, cluster)
         summaries = {}
         for label, job in jobs.items():
             log.info("Row %s", label)
@@ -241,7 +239,7 @@ def compare(
             summaries[label] = job.run(step, version, reduced, label=label)
             summaries[label].log_failures()
         results = [Result.open(summary.output) for summary in summaries.values()]
-        rows = write_reports(contests_of(results), page, table)
+        rows = write_reports(results, page, table)
     exit_code = max(summary.exit_code for summary in summaries.values())
     return Comparison({row.label: row for row in rows}, summaries, exit_code)
 
@@ -261,8 +259,7 @@ def _plan_row(job: Job, label: str, entry: Method | Model | str, plain: Model) -
             job.settings["model"] = None  # it has no weights to tell apart
     else:
         job.model = entry if isinstance(entry, Model) else ready_model(degradation.scale)
-    method = (job.model.recipe if isinstance(job.model, Model) else job.model).method
-    if type(method).bind_on is Method.bind_on:
+    if type(job.recipe.method).bind_on is Method.bind_on:
         job.device = None  # it is meant for the networks among the rows
     if entry is plain:
         job.settings["model"] = None

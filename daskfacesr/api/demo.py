@@ -7,8 +7,10 @@ import numpy as np
 
 from daskfacesr.api.hallucinate import hallucinate
 from daskfacesr.api.ingest import ingest
+from daskfacesr.api.restore import restore
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
+from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import bicubic
 from daskfacesr.imaging.sheet import Panel, contact_sheet
 from daskfacesr.imaging.types import Size
@@ -38,6 +40,9 @@ def run_demo(*, degradation: str | None = None, **options: Any) -> Summary:
     log.info("\nThe ready model, on %s.", demo_portraits.CREDIT)
     hallucinate(FOLDER / "portraits", ready, **scored, scale=options.get("scale"), overwrite=True)
 
+    log.info("\nThe command for pictures, on small JPEGs of those two: daskfacesr restore.")
+    restore(FOLDER / "snapshots", FOLDER / "restored")
+
     with_bank = Result.open(fitted)
     panels = [
         _panel("The ready model", Result.open(ready), demo_portraits.CREDIT, zoom=2),
@@ -45,7 +50,7 @@ def run_demo(*, degradation: str | None = None, **options: Any) -> Summary:
     ]
     sheet = FOLDER / ("sheet.png" if name == "result" else f"sheet-{name}.png")
     sheet.write_bytes(encode(contact_sheet(panels), "png"))
-    log.info("\nLook at %s.", sheet.absolute())
+    log.info("\nLook at %s and %s.", sheet.absolute(), (FOLDER / "restored/index.html").absolute())
     return summary
 
 
@@ -53,9 +58,11 @@ def _write_faces() -> None:
     files, portraits = orl.orl_files(), demo_portraits.portraits()
     if FOLDER.exists() and any(FOLDER.iterdir()) and not (FOLDER / _CREDIT_FILE).exists():
         raise Refused(f"{FOLDER.absolute()} is not the demo's. Run the demo in another folder.")
-    credits = f"bank, test: {orl.CREDIT}.\nportraits: {demo_portraits.CREDIT}.\n"
+    credits = f"bank, test: {orl.CREDIT}.\nportraits, snapshots: {demo_portraits.CREDIT}.\n"
     contents = {_CREDIT_FILE: credits.encode()}
     contents |= {f"portraits/{name}.png": encode(head, "png") for name, head in portraits.items()}
+    for name, head in portraits.items():
+        contents[f"snapshots/{name}.jpg"] = encode(Degradation("box", 3)(head[None])[0], "jpeg")
     for part, paths in files.items():
         contents |= {f"{part}/{p.parent.name}/{p.name}": p.read_bytes() for p in paths}
     for name, content in contents.items():

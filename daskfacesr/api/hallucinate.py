@@ -1,12 +1,10 @@
 """Restoring faces in bulk, under a simulated degradation, or leaving each person out."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from daskfacesr.api.export import encoding_of, export_photos, export_table
-from daskfacesr.cluster import Cluster
+from daskfacesr.api.runner import Export, run_job
 from daskfacesr.console import log
 from daskfacesr.errors import Refused, names_keywords
 from daskfacesr.evaluate.scores import Score, Scoring
@@ -15,26 +13,24 @@ from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
+from daskfacesr.methods.outside import Outside
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.checks import parse_size
 from daskfacesr.pipeline.choose_model import choose_model
 from daskfacesr.pipeline.detect import Finder
-from daskfacesr.pipeline.inputs import Opener, input_root, is_files, parse_input, require_apart
+from daskfacesr.pipeline.inputs import input_root, is_files, parse_input, require_apart
 from daskfacesr.pipeline.job import Job
-from daskfacesr.pipeline.output import Overwrite, asked_overwrite, claim
-from daskfacesr.pipeline.paste import require_pasteable
 from daskfacesr.pipeline.request import check_mode, make_scoring, require_own_recipe
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import (
     Summary,
     describe_faces,
     describe_scores,
-    describe_vanished,
     log_lines,
 )
-from daskfacesr.store.export_folder import ExportFolder
-from daskfacesr.store.store import Store
+from daskfacesr.sinks import ExportFolder, FolderSink, PhotoSink, check_options
+from daskfacesr.sinks.photos import require_pasteable
 
 
 @names_keywords
@@ -68,7 +64,9 @@ def hallucinate(
     export: PathLike | None = None,
     format: str = "png",
     photos: bool = False,
+    metadata: str = "safe",
     prune: bool = False,
+    dry_run: bool = False,
     **run: Any,
 ) -> Summary:
     """Restore every face of `input` into a result store, or bring that store up to date.
@@ -105,10 +103,12 @@ def hallucinate(
         "WxH": give the restored faces as one (N, H, W, 3) array.
     convention, border, identity, score, scores
         How results are scored, as for `compare`.
-    export, format, photos
+    export, format, photos, metadata
         A folder to write the faces, or the whole photos, to as well, as `export` does.
     prune
         Remove the rows whose source has vanished.
+    dry_run
+        Write nothing, but try a sample, and estimate the faces, the time and the disk.
     **run
         `client`, `scheduler`, `scheduler_file`, `workers`, `chunk_size`, `overwrite`,
         `patience`, `dashboard_address` and `performance_report`. None changes a result.
@@ -122,7 +122,7 @@ def hallucinate(
     True
     """
     check_mode(bank, model, simulate, leave_one_out, folds)
-    options, encoding = RunOptions(**run), encoding_of(format)
+    options, format = RunOptions(**run), check_options(format, metadata, photos)
     compile_subjects(subjects)
     finder, is_scored = (
         Finder.of(detect, detector, boxes, min_confidence),
@@ -150,7 +150,12 @@ def hallucinate(
                 "ready model."
             )
         fitted = choose_model(
-            model, scale=scale, parameters=parameters, strength=strength, device=device
+            model,
+            scale=scale,
+            parameters=parameters,
+            strength=strength,
+            device=device,
+            detect=bool(finder),
         )
         require_own_recipe(fitted, method, degradation=None if simulate else degradation, seed=seed)
     recipe = fitted.recipe if fitted else Recipe.of(method, parameters, scale, degradation, seed)
@@ -169,39 +174,27 @@ def hallucinate(
             raise Refused("--photos says what to export. Add --export and a folder.")
 
     scoring = make_scoring(convention, border, identity, scores, score)
-    with Cluster(options) as cluster, ExitStack() as exits:
-        overwrite = asked_overwrite(cluster)
-        if options.overwrite and folder and folder.is_unfinished:
-            overwrite = Overwrite.IF_DIFFERENT
-        claimed = exits.enter_context(claim(to, "result", overwrite))
-        job = Job(
-            input=given,
-            output=claimed,
-            model=fitted or recipe,
-            opener=Opener(to, cluster, claimed.overwrite, subjects),
-            exits=exits,
-            bank=bank,
-            leave_one_out=leave_one_out,
-            folds=folds,
-            degradation=applied if is_scored else None,
-            scoring=scoring,
-            finder=finder,
-            frame=frame,
-            prune=prune,
-            strength=strength,
-            device=device,
-        )
-        job.plan()
-        summary = job.run()
-        exits.close()  # the stores stay, whatever becomes of the export
-        summary.log_failures()
+    job = partial(
+        Job,
+        input=given,
+        model=fitted or recipe,
+        bank=bank,
+        leave_one_out=leave_one_out,
+        folds=folds,
+        degradation=applied if is_scored else None,
+        scoring=scoring,
+        finder=finder,
+        frame=frame,
+        prune=prune,
+        strength=strength,
+        device=device,
+    )
+    files = (
+        Export(folder, PhotoSink if photos else FolderSink, format, metadata) if folder else None
+    )
+    summary = run_job(job, to, files, subjects, options, dry_run)
+    if not dry_run:
         log.info("%s has %s.", to, describe_faces(summary))
-        log_lines(describe_vanished(summary.vanished))
-        log_lines(describe_scores(summary.means, recipe.method.name))
-        if folder:
-            write = export_photos if photos else export_table
-            written = write(Store.open_finished(to, "result"), folder, encoding, cluster)
-            if written.failures != summary.failures or written.failed != summary.failed:
-                written.log_failures("exported file")
-            summary = replace(summary, export_failed=written.failed)
+        name = fitted.bank_name if fitted and isinstance(recipe.method, Outside) else ""
+        log_lines(describe_scores(summary.means, name or recipe.method.name))
     return summary

@@ -51,7 +51,7 @@ def parse_methods(methods: Any, has_bank: bool, leave_one_out: bool) -> list[tup
 
 
 def parse_models(
-    models: Any, scale: int | None, parameters: Mapping[str, Any] | None
+    models: Any, scale: int | None, parameters: Mapping[str, Any] | None, *, detect: bool
 ) -> list[tuple[str, Model]]:
     """Load each model. Without a `scale`, the first that has its own gives it to the others."""
     named = [_parse_model(label, given) for label, given in _pair_with_labels(models)]
@@ -64,7 +64,7 @@ def parse_models(
             model = choose_model(given)
         else:
             own = {**(parameters or {}), **own} if given != READY else {}
-            model = choose_model(given, scale=scale, parameters=own)
+            model = choose_model(given, scale=scale, parameters=own, detect=detect)
         if model.recipe.scale != (scale := scale or model.recipe.scale):
             raise Refused(
                 f"The model {label} enlarges {model.recipe.scale} times, and this comparison "

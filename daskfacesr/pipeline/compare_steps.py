@@ -19,9 +19,9 @@ from daskfacesr.imaging.degrade import ANY_SIZE_SCALES, Degradation
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.io.file_names import face_files
 from daskfacesr.io.pairing import AMBIGUOUS, MISSING, pair_names
 from daskfacesr.io.source import OK, Columns, Rows, Shape, Source, require_readable
-from daskfacesr.pipeline.face_pictures import exported_names
 from daskfacesr.pipeline.ingest import plan_own_sizes
 from daskfacesr.pipeline.inputs import InputData, input_root
 from daskfacesr.pipeline.job import Job
@@ -61,7 +61,7 @@ class Partners:
         everything, names = slice(0, source.count), truth["name"]
         offered = source.labels(everything)["name"].tolist()
         # The names that another tool was given, if it was given an export.
-        exported = exported_names(truth | {"status": np.full(len(names), OK)}, "png")
+        exported = face_files(truth | {"status": np.full(len(names), OK)}, ".png")
         rows = pair_names(exported, offered)
         if not (rows >= 0).any():
             raise Refused(

@@ -1,6 +1,6 @@
 """One job: an input and a model make a result store. Every command that restores runs these."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -54,6 +54,8 @@ class Job:
     output: Output
     model: Model | Recipe
     """A recipe is fitted on `bank`, or with `leave_one_out` on the input less each fold."""
+    by_scale: Mapping[int, Model] = field(default_factory=dict)
+    """If given, each picture has its own scale, and `model` is the one for the largest."""
     opener: Opener
     exits: ExitStack
     """Holds the side stores until the caller closes it."""
@@ -74,15 +76,23 @@ class Job:
     shared: dict[Hashable, Any] = field(default_factory=dict)
     saved_model: Output | None = field(default=None, init=False)
 
+    @property
+    def recipe(self) -> Recipe:
+        return self.model.recipe if isinstance(self.model, Model) else self.model
+
     def plan(self) -> Model:
         """Check the job, and return a model that has the right sizes but may not be fitted yet."""
+        self.require_same_settings()
         if isinstance(self.model, Recipe):
-            self.output.require(self._make_spec(self.model), RunSpec.FOUND_LATER)
             return (self._plan_folds if self.leave_one_out else self._plan_fit)(self.model)
-        self.output.require(self._make_spec(self.model))
         self.open_input(self.model)
         self._require_unseen(self.model.recipe, self.model.bank_digest, self.model.arrays)
         return self.model
+
+    def require_same_settings(self) -> None:
+        """Refuse an output of another job, as far as can be told without reading any input."""
+        unknown = RunSpec.FOUND_LATER if isinstance(self.model, Recipe) else ()
+        self.output.require(self._make_spec(self.model), unknown)
 
     def run(
         self,
@@ -114,6 +124,7 @@ class Job:
             log.warning("Warning: only one of the input and the bank was aligned with the mouth.")
         step = make_step(
             model=model,
+            by_scale=self.by_scale,
             degradation=spec.degrading or self.degradation,
             scoring=self.scoring,
             subjects=spec.subjects,
@@ -200,6 +211,7 @@ class Job:
             settings |= {"mode": "leave-one-out", "folds": self.folds} if self.leave_one_out else {}
         finder, frame = self.finder and self.finder.identity, self.frame and str(self.frame)
         settings |= {"subjects": self.opener.subjects, "finder": finder, "frame": frame}
+        settings["auto_scale"] = bool(self.by_scale)
         return RunSpec.from_settings(settings | self.settings)
 
     def open_input(self, model: Model) -> Input:

@@ -11,7 +11,10 @@ _UNLIKE, _LITTLE_TRUST = 1.8, 0.5
 
 @dataclass(frozen=True)
 class Summary:
-    """What `ingest`, `hallucinate` and `export` return."""
+    """What `restore`, `hallucinate`, `ingest` and `export` return.
+
+    After a dry run, `faces` and `seconds` are estimates of what is still to do.
+    """
 
     output: str
     faces: int
@@ -39,6 +42,8 @@ class Summary:
     """With `export`: the rows, or the photos, that have no file."""
     kept: int = 0
     """Faces that needed nothing, and were left alone."""
+    disk_bytes: int = 0
+    """What the stores of `restore` take. After a dry run, an estimate of all that is to write."""
     stale: int = 0
     """Files that can no longer be read, whose earlier result is kept."""
 
@@ -49,6 +54,12 @@ class Summary:
 
     def log_failures(self, unit: str = "face") -> None:
         log_lines(describe_failures(self.failed, self.failures, unit))
+
+
+def format_bytes(count: float) -> str:
+    units = {"TB": 1e12, "GB": 1e9, "MB": 1e6}
+    unit = next((unit for unit, size in units.items() if count >= size), "kB")
+    return f"{count / units.get(unit, 1e3):,.1f} {unit}"
 
 
 def describe_faces(summary: Summary) -> str:

@@ -1,0 +1,113 @@
+"""Pictures in, better pictures out."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from daskfacesr.api.runner import Export, run_job
+from daskfacesr.console import counted, log
+from daskfacesr.errors import Refused, names_keywords
+from daskfacesr.io.file_names import PAGE
+from daskfacesr.io.location import Location, PathLike
+from daskfacesr.options import RunOptions
+from daskfacesr.pipeline.choose_model import choose_auto_models, choose_model
+from daskfacesr.pipeline.detect import Finder
+from daskfacesr.pipeline.inputs import input_root, is_files, parse_input, require_apart
+from daskfacesr.pipeline.job import Job
+from daskfacesr.pipeline.output import is_named_like_a_file
+from daskfacesr.pipeline.request import is_fitted
+from daskfacesr.pipeline.summary import Summary, describe_faces, format_bytes
+from daskfacesr.reporting.gallery import GallerySink
+from daskfacesr.sinks import ExportFolder, check_options
+from daskfacesr.sinks.sink import SAME_FORMAT
+
+STORES = ".daskfacesr"
+
+
+@names_keywords
+def restore(
+    pictures: Any,
+    output: PathLike,
+    *,
+    scale: int | str = "auto",
+    strength: float | None = None,
+    model: Any = None,
+    parameters: Mapping[str, Any] | None = None,
+    device: str | None = None,
+    detector: PathLike | None = None,
+    min_confidence: float | None = None,
+    metadata: str = "safe",
+    prune: bool = False,
+    dry_run: bool = False,
+    **run: Any,
+) -> Summary:
+    """Write each picture restored, under its own name, or bring those files up to date.
+
+    Parameters
+    ----------
+    pictures
+        Whole photos or bare faces: a file, a folder, an archive, a pattern or a list of paths.
+    output
+        A folder. Besides the pictures it gets metrics.csv, index.html, and in .daskfacesr/ the
+        stores that let a rerun skip what is done.
+    scale
+        1, 2, 3, 4 or 8. With "auto", each picture gets the largest of 4, 2 and 1 that keeps it
+        within 16 megapixels, unless `model` was fitted at one scale.
+    metadata
+        What a picture keeps: "safe" is its dates, caption, keywords, rights and face regions,
+        "all" is its location too, and "none" is nothing.
+    strength, model, parameters, device, detector, min_confidence, prune, dry_run, **run
+        As for `hallucinate`.
+
+    Examples
+    --------
+    >>> summary = daskfacesr.restore("photos/000.png", "restored", scale=2)
+    >>> summary.photos, summary.exit_code
+    (1, 0)
+    """
+    options, given, out = RunOptions(**run), parse_input(pictures), Location.parse(output)
+    check_options(SAME_FORMAT, metadata, photos=True)
+    if not is_files(given):
+        raise Refused(f"{given} is an array or a store, not picture files. Use jobs.hallucinate.")
+    if is_named_like_a_file(out):
+        raise Refused(
+            f"{out} is named like a file, but the output is a folder, in which each picture keeps "
+            f"its own name. Choose a name such as {out.name.partition('.')[0] or 'restored'}/."
+        )
+    folder, stores = ExportFolder(out), out / STORES
+    folder.require_apart(filter(None, [input_root(given)]))
+    require_apart(stores, given)
+
+    if scale != "auto" and not isinstance(scale, int):
+        raise Refused(f"--scale is {scale!r}. Choose auto, 1, 2, 3, 4 or 8.")
+    asked: dict[str, Any] = {"parameters": parameters, "strength": strength, "device": device}
+    is_auto = scale == "auto" and not is_fitted(model)
+    by_scale = choose_auto_models(model, **asked) if is_auto else {}
+    fixed = scale if isinstance(scale, int) else None
+    chosen = by_scale[max(by_scale)] if by_scale else choose_model(model, scale=fixed, **asked)
+    if chosen.large_size:
+        raise Refused(
+            f"This model takes only aligned faces of {chosen.small_size}. Give it to "
+            "jobs.hallucinate, or leave out --model."
+        )
+    finder = Finder.of(True, detector, None, min_confidence)
+    job = partial(Job, input=given, model=chosen, by_scale=by_scale, finder=finder, prune=prune)
+    export, is_new = Export(folder, GallerySink, SAME_FORMAT, metadata), not out.exists()
+    try:
+        summary = run_job(job, stores / "faces.zarr", export, None, options, dry_run)
+    finally:  # a refusal leaves nothing behind
+        for empty in [stores, out] if is_new else [stores]:
+            empty.remove_if_empty()
+    if dry_run:
+        return summary
+
+    summary = replace(summary, disk_bytes=sum(stores.sizes().values()))
+    log.info("%s had %s.", counted(summary.photos, "picture"), describe_faces(summary))
+    log.info("See them before and after in %s.", out / PAGE)
+    log.info(
+        "The stores in %s take %s. They let a rerun skip what is done, and can be deleted.",
+        stores,
+        format_bytes(summary.disk_bytes),
+    )
+    return summary
