@@ -92,3 +92,15 @@ def test_one_large_image_does_not_shorten_every_chunk():
 def test_a_score_cannot_take_the_name_of_another_array(name):
     with pytest.raises(Refused, match="Two columns are named"):
         Schema(None, {"photo": "string"}, ("psnr", name))
+
+
+def test_large_images_that_arrive_together_shorten_a_stores_chunks(small, tmp_path, monkeypatch):
+    monkeypatch.setattr("daskfacesr.store.schema.MIXED_CHUNK_BYTES", 100_000)
+    random, out = np.random.default_rng(0), tmp_path / "out.zarr"
+    faces = [*small[:8], *random.integers(256, size=(4, 64, 64), dtype=np.uint8)]
+    for count in 8, 12:
+        write_folder(tmp_path / "in", faces[:count])
+        summary = daskfacesr.hallucinate(tmp_path / "in", out, chunk_size=8)
+    assert summary.faces_computed == 4
+    assert max(file.stat().st_size for file in out.glob("pixels/c/*")) < 100_000 + 256 * 256
+    assert [len(image) for image in daskfacesr.open(out).images] == [56] * 8 + [256] * 4

@@ -224,8 +224,11 @@ class Location:
         return bytes(self._call("cat_file", start=start, end=end))
 
     def write(self, content: bytes) -> None:
-        self._make_parent()
-        self._call("pipe_file", content)
+        if self.is_object_store:
+            self._call("pipe_file", content)
+        else:
+            with self.open("wb") as file:
+                file.write(content)
 
     def create(self, content: bytes) -> bool:
         """Write a file unless there is one, in one step if the file system can. Say if it did."""
@@ -311,7 +314,8 @@ class Location:
 
     def _make_parent(self) -> None:
         if self.is_local:
-            os.makedirs(os.path.dirname(self.url), exist_ok=True)
+            if not os.path.isdir(folder := os.path.dirname(self.url)):
+                os.makedirs(folder, exist_ok=True)
         elif not (self.is_object_store or (parent := self.parent) == self or parent.exists()):
             parent._make_parent()
             with suppress(OSError):  # another worker may be making it, which fails `makedirs`

@@ -1,8 +1,11 @@
 """The zarr arrays of a face store or result, which are read and written a chunk at a time."""
 
 import json
+import os
 import struct
 import warnings
+from collections import deque
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -23,6 +26,8 @@ COMPRESSED = (ZstdCodec(level=1), Crc32cCodec())
 # writing it, and stores none that is equal, which would look like a loss.
 CONFIG: Any = {"write_empty_chunks": True}
 _ENDLESS = 1 << 40
+_WORTH_EVICTING = 4 << 20
+_lately_written: deque[str] = deque(maxlen=3)
 
 
 class DamagedChunk(Exception):
@@ -51,7 +56,10 @@ class ChunkArrays:
     def write(self, name: str, index: int, values: Array) -> int:
         """Write a whole chunk, and return the size of its file."""
         self._open(name, open_store(self.location)).blocks[index] = values
-        return (self.location / self.key(name, index)).size()
+        file = self.location / self.key(name, index)
+        if (size := file.size()) > _WORTH_EVICTING and file.is_local:
+            _evict(file.url)
+        return size
 
     def read(self, name: str, index: int, count: int) -> Array:
         """Read the first `count` rows of a chunk, or raise DamagedChunk."""
@@ -101,6 +109,17 @@ def _declare(
         dimension_names=["face", "y", "x", "channel"][: 1 + len(shape)],
         zarr_format=3,
     )
+
+
+def _evict(path: str) -> None:
+    """Start writing a file back to its disk, and drop the files before it from the page cache.
+
+    Letting the cache grow by gigabytes that nobody reads more than doubles the time to write.
+    """
+    _lately_written.append(path)
+    for written in tuple(_lately_written) if hasattr(os, "posix_fadvise") else ():
+        with suppress(OSError), open(written, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def metadata_of(array: "zarr.Array[Any]") -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Writing one chunk of a store: new rows over the ones it had, and the receipt last."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -46,12 +45,6 @@ class ChunkWriter:
         self._staging = Staging(table.location, str(index))
         # Rows whose source has vanished exist only here, so they are never written over.
         self._target = self._staging.begin() if old else table.location
-
-    def __enter__(self) -> "ChunkWriter":
-        return self
-
-    def __exit__(self, *exception: Any) -> None:
-        pass
 
     @property
     def computed(self) -> int:
