@@ -171,9 +171,10 @@ def test_the_build_follows_code_and_weights_but_not_line_ends(tmp_path, monkeypa
     assert len({first, *others}) == 4
 
 
-@pytest.mark.parametrize(
-    ("count", "faces"), [(2, 8192), (256, 8192), (500, 16_384), (1000, 25_000), (10**4, 2500)]
-)
-def test_a_large_cluster_gets_longer_chunks_but_four_for_each_worker(count, faces):
-    unstarted = Cluster(RunOptions(workers=count))
-    assert choose_chunk_size(10**8, 100 * 120, 1 << 16, unstarted) == faces
+@pytest.mark.parametrize("count", [2, 256, 500, 1000, 10_000])
+def test_a_large_cluster_gets_long_chunks_but_four_for_each_worker(count):
+    unstarted, total = Cluster(RunOptions(workers=count)), 10**8
+    faces = choose_chunk_size(total, 100 * 120, 1 << 16, unstarted)
+    assert total / faces >= 4 * count
+    # At 50 us a face, the fastest method's. A scheduler hands out about 1,000 chunks a second.
+    assert count / (faces * 50e-6) < 1000 or total / faces == 4 * count

@@ -110,7 +110,7 @@ class Cluster:
     @property
     def stretch(self) -> int:
         """How many times its usual length a chunk must be, for the scheduler to keep up."""
-        return min(4, -(-self.threads // 256))  # from benchmarks/scheduler.py; memory sets the 4
+        return min(16, -(-self.threads // 64))  # from benchmarks/scheduler.py; memory sets the 16
 
     def expect(self, seconds: float) -> None:
         pass
