@@ -158,7 +158,7 @@ def _try_job(job: Job, trial: Trial, export: Export | None) -> Summary:
         found = f"{source} has {counted(source.count, 'face')}"
     log.info("%s, of which %s are still to do.", found, f"{trial.count:,}")
 
-    cost = trial.estimate(8, 10)
+    cost = trial.estimate(12, 10)
     workers = max(1, min(job.opener.cluster.threads, trial.count))
     seconds = sum(cost[stage] for stage in STAGES) / workers
     log.info("  faces  about %s", f"{cost['faces']:,.0f}")

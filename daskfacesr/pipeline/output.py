@@ -150,7 +150,8 @@ def choose_chunk_size(count: int, row_bytes: int, largest: int, cluster: Cluster
     if (asked := cluster.options.chunk_size) is None:
         fitting = 1 << max(0, (_CHUNK_BYTES // row_bytes).bit_length() - 1)
         tasks = 4 * max(threads, min(4, count // 256))
-        return max(1, min(cluster.stretch * min(fitting, largest), -(-count // tasks)))
+        longest = min(cluster.stretch * fitting, max(1, cluster.stretch // 4) * largest)
+        return max(1, min(longest, -(-count // tasks)))
     if (needed := min(asked, count) * row_bytes) > LARGEST_CHUNK_BYTES:
         raise Refused(
             f"--chunk-size {asked} makes chunks of {gibibytes(needed)}, and a worker needs four "

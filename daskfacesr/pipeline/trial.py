@@ -1,7 +1,7 @@
 """Estimating a job's time and disk, by trying a sample of its input in memory.
 
-Images are drawn in proportion to their bytes, and each stands for its share of all the bytes. So
-the few large photos that cost the most are never missed.
+Half of a file's chance to be drawn goes by its bytes, and half is the same for all. So neither a
+few large photos nor many tiny faces are missed. Each cost is then divided by that chance.
 """
 
 import os
@@ -41,7 +41,7 @@ STAGES = "detect", "ingest", "hallucinate", "export"
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples are evenly spread, wherever they stop
 _MOST_DRAWS, _SECONDS_TO_DRAW = 128, 10.0
 _BATCH_PIXELS, _TILE_SIDE, _ROW_BYTES = 1 << 14, 512, 100
-_SHEET_PIXELS, _SHEET_BYTES_A_PIXEL = 1_200_000, 0.6
+_SHEET_PIXELS, _SHEET_BYTES_A_PIXEL = 1_200_000, 0.4
 _MOST_GROWTH = 4000
 """Bytes written for each byte read, at the worst: a flat PNG that is enlarged eight times."""
 
@@ -82,15 +82,15 @@ class Trial:
 
     def use_files(self, reader: FileReader, files: pd.DataFrame) -> None:
         """Take the sample from the files in this index."""
-        sizes = files["size"].to_numpy().clip(1)
-        by_size = sizes.argsort()
-        ends = sizes[by_size].cumsum()
+        sizes = files["size"].to_numpy()
         self.count, self._bytes, self._names = len(files), int(sizes.sum()), files["name"]
+        chances, by_size = sizes + self._bytes // max(1, len(files)) + 1, sizes.argsort()
+        ends = chances[by_size].cumsum()
 
         def draw(fraction: float) -> Draw:
-            row = by_size[ends.searchsorted(fraction * self._bytes)]
+            row = by_size[ends.searchsorted(fraction * ends[-1])]
             (file,) = iter_files(files.iloc[[row]])
-            return Draw(file.name, self._bytes / sizes[row], partial(_load_file, reader, file))
+            return Draw(file.name, ends[-1] / chances[row], partial(_load_file, reader, file))
 
         self._draw = draw
 
@@ -225,9 +225,8 @@ class Trial:
         file = encode(enlarged, own_format if self.format == "same" else self.format)
         tiles, size = pixels.size / tile.size, Size(*pixels.shape[:2]).enlarged(model.recipe.scale)
         # `restore` also writes a small sheet of each picture, for its page.
-        sheet_bytes = (
-            (self.format == "same") * _SHEET_BYTES_A_PIXEL * min(size.pixels, _SHEET_PIXELS)
-        )
+        sheet_pixels = min(size.pixels, _SHEET_PIXELS) if self.format == "same" else 0
+        sheet_bytes = _SHEET_BYTES_A_PIXEL * sheet_pixels
         seconds = time.monotonic() - began
         return {"export": tiles * seconds, "export_bytes": tiles * len(file) + sheet_bytes}
 
