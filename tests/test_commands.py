@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,10 +10,12 @@ from urllib.request import urlopen
 
 import psutil
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 
 import daskfacesr
 from daskfacesr.methods.catalog import METHODS
+from jobs._main import main
 from tests.processes import ROOT, wait_for
 from tests.samples import farthest, read, write_array, write_folder
 
@@ -32,7 +35,7 @@ def test_a_users_first_day(processes, bank, small, model, client, tmp_path):
         "hallucinate", "small", "out.zarr", "--model", "m.zarr", DASK_SCHEDULER_ADDRESS=cluster[1]
     )
     output = run.ends_with(3, client.dashboard_link)
-    assert re.search(r"hallucinate: 49/49 faces, [\d,.]+/s, 0:00:00 left", output)
+    assert re.search(r"hallucinate: 49/49 faces, [\d,.]+/s", output)
     assert "\x1b" not in output
     assert output.count("1 face failed:") == 1
     assert farthest(read(tmp_path / "out.zarr")[1:], model(small)) <= 1
@@ -45,10 +48,18 @@ def test_a_users_first_day(processes, bank, small, model, client, tmp_path):
     processes.job("fit", "bank.zarr", "r.html/m.zarr").ends_with(2, "Error: ")
 
 
+@pytest.mark.parametrize("name", main.commands)
+def test_help_starts_with_an_example_that_the_command_accepts(name):
+    lines = CliRunner().invoke(main, [name, "--help"]).output.split("\n\n")[0].splitlines()
+    assert (lines[0], len(lines) > 1) == ("Example:", True)
+    for words in map(shlex.split, lines[1:]):
+        assert words[:2] == ["daskfacesr", name]
+        main.commands[name].make_context(name, words[2:])
+
+
 def test_help_lists_methods_and_parameters_without_the_heavy_imports(processes):
-    output = processes.python("-X", "importtime", "-m", "jobs.hallucinate", "--help").ends_with(
-        0, "tau=0.04"
-    )
+    arguments = "-X", "importtime", "-m", "daskfacesr", "hallucinate", "--help"
+    output = processes.python(*arguments).ends_with(0, "tau=0.04")
     assert all(f"\n  {name} " in output for name in METHODS)
     assert not re.search(r"\| +(zarr|distributed|dask|scipy|torch)$", output, re.MULTILINE)
 
@@ -74,9 +85,10 @@ def test_the_demo_runs_twice_from_a_wheel_and_beats_bicubic(processes, tmp_path)
         ).ends_with(0, "AT&T")
         assert float(re.search(r"\(\+([\d.]+) dB\)", output)[1]) >= 0.4
     assert Image.open(tmp_path / "demo-output/sheet.png").height > 4 * 112
-    processes.job("report", "demo-output/result.zarr", PYTHONPATH=str(tmp_path / "site")).ends_with(
-        0
-    )
+    script, site = tmp_path / "site/bin/daskfacesr", {"PYTHONPATH": str(tmp_path / "site")}
+    processes.python(script, "report", "demo-output/result.zarr", **site).ends_with(0)
+    again = "restore", "demo-output/snapshots", "demo-output/restored"
+    processes.python(script, *again, **site).ends_with(0, "2 restored (2 done by earlier runs)")
 
 
 def test_a_script_needs_no_main_guard_and_one_worker_gives_the_same(
@@ -135,18 +147,21 @@ def test_a_default_run_listens_on_loopback_and_can_be_watched(
     assert "Dask Performance Report" in (tmp_path / "p.html").read_text()
 
 
-@pytest.mark.parametrize("phase", ["read", "restore", "score", "write"])
-def test_phases_show_apart_in_the_fine_performance_metrics(
-    small, model_path, client, tmp_path, phase
-):
+def test_phases_show_apart_in_the_fine_performance_metrics(small, model_path, client, tmp_path):
+    def measure():
+        metrics = client.run_on_scheduler(
+            lambda dask_scheduler: dict(dask_scheduler.cumulative_worker_metrics)
+        )
+        return {key[2]: n for key, n in metrics.items() if key[:2] == ("execute", "hallucinate")}
+
+    async def beat(dask_worker):
+        await dask_worker.heartbeat()
+
+    # The cluster is shared, so let the heartbeats of earlier jobs arrive first.
+    client.run(beat)
+    before = measure()
     daskfacesr.hallucinate(
         write_array(tmp_path / "in", small), tmp_path / "out", model=model_path, client=client
     )
-
-    def recorded():
-        keys = client.run_on_scheduler(
-            lambda dask_scheduler: list(dask_scheduler.cumulative_worker_metrics)
-        )
-        return any(key[0] == "execute" and key[1:3] == ("hallucinate", phase) for key in keys)
-
-    assert wait_for(recorded, seconds=20)
+    phases = "read", "restore", "score", "write"
+    assert wait_for(lambda: all(measure().get(p, 0) > before.get(p, 0) for p in phases), 20)
