@@ -26,7 +26,7 @@ _WORKING_SOFTNESS, _MOST_SOFTNESS = 4.2, 5.4
 """An image that is softer than the second is reduced to the first, where repair works best."""
 _HEADROOM = 1.4
 """A slightly soft image is enlarged this much first, to make room for the detail that it gains."""
-_HALVED_FROM, _CLEARLY_SOFT = 224, 2.0
+_HALVED_FROM, _MOST_VOTERS = 224, 256
 CELL = 4
 """The assessor and the repairer work on cells of this many pixels a side."""
 _PLACE, _ASSESSED_TILE = 16, 512
@@ -54,24 +54,28 @@ class Assessment(NamedTuple):
 def assess(assessor: Callable[[Faces], Array], images: Faces) -> Assessment:
     """Judge a batch of RGB images.
 
-    Large ones are also judged at half their size, and so on. That shows softness that is beyond
-    the assessor's range, or that grain hides.
+    A large and very soft one is judged at half its size too, since the assessor knows softness
+    only up to about 10.
     """
     found = _assess_once(assessor, images)
-    if min(Size.of(images)) < _HALVED_FROM or found.is_fine.all():
-        return found
-    halves = np.array([Image.fromarray(image).reduce(2) for image in images])
-    coarser = assess(assessor, halves).softness
-    is_softer = (coarser > _CLEARLY_SOFT) & (1.8 * coarser > found.softness) & ~found.is_fine
-    return found._replace(softness=np.where(is_softer, 2 * coarser, found.softness))
+    rows = np.flatnonzero(found.softness > _MOST_SOFTNESS)
+    if len(rows) and min(Size.of(images)) >= _HALVED_FROM:
+        coarser = assess(assessor, np.array([Image.fromarray(x).reduce(2) for x in images[rows]]))
+        is_softer = 1.8 * coarser.softness > found.softness[rows]
+        found.softness[rows[is_softer]] = 2 * coarser.softness[is_softer]
+    return found
 
 
 def _assess_once(assessor: Callable[[Faces], Array], images: Faces) -> Assessment:
     """Run the assessor a tile at a time, and take the weighted mean of its votes."""
     rows, columns = (list(spans(side, _ASSESSED_TILE)) for side in Size.of(images))
     maps = np.block([[assessor(_pad(images[:, y, x])) for x in columns] for y in rows])
-    weights = np.exp(maps[:, :1] - maps[:, :1].max(axis=(2, 3), keepdims=True))
-    softness, wear = np.exp((weights * maps[:, 1:3]).sum((2, 3)) / weights.sum((2, 3))).T
+    votes = maps[:, :3].reshape(len(maps), 3, -1)
+    # However little each place of a sky or a wall weighs, together they would outvote a figure.
+    voters = np.argsort(votes[:, :1], kind="stable")[..., -_MOST_VOTERS:]
+    votes = np.take_along_axis(votes, voters, axis=2)
+    weights = np.exp(votes[:, :1] - votes[:, :1, -1:])
+    softness, wear = np.exp((weights * votes[:, 1:]).sum(2) / weights.sum(2)).T
     return Assessment(np.maximum(softness, 1), wear, (maps[:, 3] / 2 + 0.5).clip(0, 1))
 
 
