@@ -14,12 +14,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
 import daskfacesr
-from daskfacesr.cluster import Cluster
-from daskfacesr.io.location import Location
-from daskfacesr.options import RunOptions
-from daskfacesr.reporting.gallery import GallerySink, render_page
-from daskfacesr.sinks import ExportFolder, write_export
-from daskfacesr.store.store import Store
+from daskfacesr.reporting.gallery import render_page
 from tests.image_samples import heic, saved, write
 from tests.scenes import scene
 
@@ -28,14 +23,6 @@ FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
     "--disable-component-update --disable-sync --window-size=1200,900"
 )
-
-
-def restore(source, out, **options):
-    store = out / ".daskfacesr/faces.zarr"
-    daskfacesr.hallucinate(source, store, detect=True, **options)
-    sink = GallerySink(Store.open_finished(Location.parse(store), "result"), "same")
-    with Cluster(RunOptions()) as cluster:
-        write_export(sink, ExportFolder(Location.parse(out)), cluster)
 
 
 @pytest.fixture
@@ -63,7 +50,7 @@ def restored(tmp_path):
         "trip/two.heic": heic(scene((72, 128), (14, 20, 20), (80, 18, 28))[0]),
     }
     source, out = write(tmp_path / "pictures", files), tmp_path / "out"
-    restore(source, out)
+    daskfacesr.restore(source, out)
     return source, out
 
 
@@ -141,6 +128,6 @@ def test_the_page_leaks_no_location_and_forgets_a_pruned_picture(restored):
         assert b"PLACE" not in file.read_bytes()
         assert bytes(source) not in file.read_bytes()
     (source / "trip/two.heic").unlink()
-    restore(source, out, prune=True)
+    daskfacesr.restore(source, out, prune=True)
     assert len([*(out / ".index").iterdir()]) == 2
     assert b"two.heic" not in (out / "index.html").read_bytes()
