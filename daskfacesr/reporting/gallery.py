@@ -110,7 +110,7 @@ def draw_sheet(before: Faces, after: Faces, boxes: list[tuple[float, ...]]) -> F
     sheet = Image.new("RGB", (2 * width, height + ceil(len(boxes) / columns) * tile))
     for left, pixels in (0, before), (width, after):
         image, scale = Image.fromarray(over_white(pixels)), len(pixels) / len(before)
-        sheet.paste(image.resize((width, height), reducing_gap=3), (left, 0))
+        sheet.paste(image.resize((width, height), reducing_gap=1), (left, 0))
         for place, box in enumerate(boxes):
             face = image.resize((tile, tile), box=_find_square(np.multiply(box, scale), image.size))
             row, column = divmod(place, columns)
