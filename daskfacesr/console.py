@@ -36,9 +36,23 @@ def format_rate(rate: float) -> str:
 class _Forecast:
     """The estimated seconds of a job's stages, and how far the job is through them."""
 
-    def __init__(self) -> None:
+    def __init__(self, estimate: Callable[[], Mapping[str, float]]) -> None:
+        self.estimate = estimate
         self.estimates: Mapping[str, float] = {}
         self.begun: set[str] = set()
+        self.timer = threading.Timer(0, self._try_estimate)
+
+    def begin(self, label: str) -> None:
+        """Note a new stage. Only now is the input sure to be listed, so that it can be sampled."""
+        self.begun.add(label)
+        if not (self.estimates or self.timer.is_alive()) and log.isEnabledFor(logging.INFO):
+            self.timer = threading.Timer(_LINE_EVERY, self._try_estimate)
+            self.timer.daemon = True
+            self.timer.start()
+
+    def _try_estimate(self) -> None:
+        with suppress(Exception):  # the job reports its own faults, and needs no forecast
+            self.estimates = self.estimate()
 
     def predict_later(self, label: str, seconds: float) -> float:
         """Return how long the stages to come will take, if the stage `label` takes `seconds`."""
@@ -54,24 +68,17 @@ class _Forecast:
 def whole_job(estimate: Callable[[], Mapping[str, float]]) -> Iterator[None]:
     """Make the time left that `progress` shows cover the stages still to come.
 
-    `estimate` returns the seconds of work in each stage, by label and in order. It is called once,
-    in another thread, and only if the job lasts long enough for that to be of use.
+    `estimate` returns the seconds of work in each stage, by label and in order. It is called in
+    another thread, and only if the stages last long enough for that to be of use.
     """
-    forecast = _Forecast()
-
-    def make_forecast() -> None:
-        with suppress(Exception):  # the job reports its own faults, and needs no forecast
-            forecast.estimates = estimate() if log.isEnabledFor(logging.INFO) else {}
-
-    timer, token = threading.Timer(_LINE_EVERY, make_forecast), _job.set(forecast)
-    timer.daemon = True
-    timer.start()
+    token = _job.set(forecast := _Forecast(estimate))
     try:
         yield
     finally:
         _job.reset(token)
-        timer.cancel()
-    timer.join(_LINE_EVERY)
+        forecast.timer.cancel()
+    if forecast.timer.is_alive():
+        forecast.timer.join(_LINE_EVERY)
 
 
 @contextmanager
@@ -79,7 +86,7 @@ def progress(label: str, total: int, unit: str, start: int = 0) -> Iterator[Call
     """Yield a function that takes the count done, and shows a bar on a terminal or else lines."""
     began = last_line = time.monotonic()
     if job := _job.get():
-        job.begun.add(label)
+        job.begin(label)
 
     def describe(done: int) -> str:
         rate = (done - start) / max(time.monotonic() - began, 1e-3)

@@ -11,7 +11,9 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
+import daskfacesr
 from daskfacesr import console
+from daskfacesr.cluster import Cluster
 from tests.processes import wait_for
 from tests.samples import write_folder
 
@@ -53,10 +55,29 @@ def test_the_time_left_covers_the_stages_to_come_at_the_pace_of_this_one(monkeyp
             assert shown_after(8, 40) == "0:00:02 left"
 
 
+def test_a_job_that_is_slow_to_begin_still_gets_its_forecast(
+    small, model_path, tmp_path, monkeypatch, caplog
+):
+    caplog.set_level(logging.INFO, "daskfacesr")
+    monkeypatch.setattr(console, "_LINE_EVERY", 0.001)
+    run = Cluster.map
+
+    def after_the_forecast(cluster, label, function, items):
+        if label == "ingest":
+            wait_for(lambda: console._job.get().estimates, 60)
+        return run(cluster, label, function, items)
+
+    monkeypatch.setattr(Cluster, "map", after_the_forecast)
+    folder = write_folder(tmp_path / "in", small[:4])
+    daskfacesr.hallucinate(folder, tmp_path / "o.zarr", model=model_path, export=tmp_path / "o")
+    assert re.search(r"ingest: 4/4 faces, .* left$", caplog.text, re.MULTILINE)
+    assert "in this stage" not in caplog.text
+
+
 def test_a_short_job_is_not_estimated(caplog):
     caplog.set_level(logging.INFO, "daskfacesr")
     calls = []
-    with console.whole_job(lambda: calls.append(1)):
+    with console.whole_job(lambda: calls.append(1)), console.progress("ingest", 1, "faces"):
         time.sleep(0.05)
     assert not calls
 
