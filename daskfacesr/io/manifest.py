@@ -57,8 +57,10 @@ class Manifest(NamedTuple):
         return self._replace(files=files.sort_values("name", ignore_index=True))
 
     def encode(self) -> bytes:
-        files = {name: self.files[name].tolist() for name in COLUMNS}
-        return json.dumps(self._asdict() | {"files": files}, separators=(",", ":")).encode()
+        # pandas writes a column without making a Python object of each number.
+        columns = (f'"{name}":{self.files[name].to_json(orient="values")}' for name in COLUMNS)
+        head = json.dumps({"format": self.format, "export_id": self.export_id})[:-1]
+        return b'%s,"files":{%s}}' % (head.encode(), b",".join(map(str.encode, columns)))
 
 
 def folder_of_record(path: str) -> str | None:

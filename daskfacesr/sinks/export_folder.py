@@ -138,9 +138,8 @@ class ExportFolder:
 
     def find_ours(self, files: pd.DataFrame) -> pd.Series:
         """Say of each recorded file whether it is there, just as it was written."""
-        found = self.location.map(lambda name: measure(self.read(name)), files["name"].tolist())
-        recorded = zip(files["size"], files["crc"], strict=True)
-        return pd.Series([a == b for a, b in zip(found, recorded, strict=True)], files.index, bool)
+        rows = files[["name", "size", "crc"]].itertuples(index=False)
+        return pd.Series(self.location.map(lambda row: self.holds(*row), rows), files.index, bool)
 
     def find_existing(self, names: Iterable[str]) -> set[str]:
         """Return at least those of the names that exist. A local folder may hold far more."""
@@ -164,8 +163,11 @@ class ExportFolder:
         """Return a file's content, or nothing if it is no file."""
         return file.read() if (file := self.location / name).is_file() else b""
 
-    def holds(self, name: str, content: bytes) -> bool:
-        return (file := self.location / name).is_file() and file.read() == content
+    def holds(self, name: str, size: int, crc: int) -> bool:
+        """Say whether there is a file with this name, size and CRC-32."""
+        info = (file := self.location / name).info()
+        is_as_long = info.get("type") == "file" and info["size"] == size
+        return is_as_long and measure(file.read()) == (size, crc)
 
     def write(self, name: str, content: bytes, writer: str, modified: float | None = None) -> None:
         """Write a file whole or not at all. Each `writer` has a folder of its own to do that in."""

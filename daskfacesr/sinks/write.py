@@ -135,7 +135,7 @@ class FileWriter:
 def _update(sink: Sink, folder: ExportFolder, cluster: Cluster, plan: Plan) -> Summary:
     tables = sink.tables(plan)
     manifest, todo, obsolete, has_changed = _compare(sink, folder, cluster, plan, tables)
-    if not has_changed and all(map(folder.holds, tables, tables.values())):
+    if not has_changed and not _find_stale(folder, tables):
         return _write_files(FileWriter(sink, folder), cluster, plan, todo)[0]
 
     cluster.require_reachable()
@@ -176,7 +176,7 @@ def _compare(
 
     for name in tables.keys() & existing:
         is_ours = folder.find_ours(stored[stored["name"] == name]).any()
-        if not (is_ours or folder.holds(name, tables[name])):
+        if not (is_ours or folder.holds(name, *measure(tables[name]))):
             raise in_the_way(folder.location / name)
     obsolete = changes.vanished[~is_table[changes.vanished.index]]
     may_go = overwrite or manifest.export_id in ("", export_id)
@@ -248,9 +248,12 @@ def _remove_files(writer: FileWriter, cluster: Cluster, files: pd.DataFrame) -> 
         )
 
 
+def _find_stale(folder: ExportFolder, tables: Mapping[str, bytes]) -> list[str]:
+    return [name for name, content in tables.items() if not folder.holds(name, *measure(content))]
+
+
 def _remove_stale(folder: ExportFolder, tables: Mapping[str, bytes]) -> list[str]:
-    stale = [name for name, content in tables.items() if not folder.holds(name, content)]
-    for name in stale:
+    for name in (stale := _find_stale(folder, tables)):
         folder.remove(name)
     return stale
 
