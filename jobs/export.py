@@ -16,12 +16,7 @@ from jobs._command import command
 @_options.whole_photos
 @click.option("--shards", is_flag=True, help="Write WebDataset tars, not a file for each face.")
 @click.option("--sink", metavar="NAME", help="The kind of export: folder, photos or shards.")
-@click.option(
-    "--metadata",
-    default="safe",
-    metavar="LEVEL",
-    help="What whole photos keep: safe (default; no location), all or none.",
-)
+@_options.metadata
 @_options.run_options
 def main(store: str, folder: str, **options: Any) -> int:
     """Write the faces in STORE to FOLDER under their original names, with metrics.csv.

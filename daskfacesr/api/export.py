@@ -63,15 +63,3 @@ def export(
         summary = write_export(chosen, ExportFolder(Location.parse(folder)), cluster)
     summary.log_failures(chosen.unit)
     return summary
-
-
-# These go when api/hallucinate.py and api/compare.py call write_export themselves.
-encoding_of = check_options
-
-
-def export_table(store: Store, folder: Any, format: str, cluster: Cluster) -> Summary:
-    return write_export(SINKS["folder"](store, format), ExportFolder(folder.location), cluster)
-
-
-def export_photos(store: Store, folder: Any, format: str, cluster: Cluster) -> Summary:
-    return write_export(SINKS["photos"](store, format), ExportFolder(folder.location), cluster)
