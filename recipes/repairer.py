@@ -16,19 +16,23 @@ from daskfacesr.methods.network.crops import varied_crop
 from daskfacesr.methods.network.lpips import LPIPS
 from daskfacesr.methods.network.modules import Repairer, tensor
 from daskfacesr.methods.network.trainer import Loss, Schedule
-from recipes.wear import wear
+from recipes.wear import enlarge_thumbnail, wear
 
 SCHEDULE = Schedule(steps=15_500, batch=24, shard=24, rate=0.005, decay=0.05, seed=0)
-CLOSE_UPS_FROM, PERCEPTUAL_FROM = 5000, 10_000
-_PERCEPTUAL_WEIGHT, _WINDOW, _WINDOWS = 16, 56, 6
+CLOSE_UPS_FROM, PERCEPTUAL_FROM, FINISH_FROM = 5000, 10_000, 11_900
+"""The steps at which the phases of training begin."""
+_WINDOW, _WINDOWS = 56, 6
 _SIDES = (96, 96, 116, 136)
 _PLANE_WEIGHTS = torch.tensor([1, 0.3, 0.3]).repeat_interleave(CELL**2)
 
 
 def draw_examples(
-    pictures: Sequence[Image.Image], side: int, count: int, random: Generator
+    pictures: Sequence[Image.Image], side: int, count: int, random: Generator, whole: float = 0
 ) -> tuple[Faces, Faces]:
-    """Return RGB batches of worn crops, and of the sharp ones that they were made from."""
+    """Return RGB batches of worn crops, and of the sharp ones that they were made from.
+
+    The share `whole` is enlarged a whole number of times from its own corner, as a thumbnail is.
+    """
     pairs = []
     for _ in range(count):
         sharp = varied_crop(pictures, Size(side + 8, side + 8), random)
@@ -36,6 +40,10 @@ def draw_examples(
         if random.random() < 0.04:
             worn = Image.composite(sharp, worn, draw_patch(sharp.size, random))
         left, top = random.integers(9, size=2).tolist()
+        if whole and random.random() < whole:
+            factor, left, top = int(random.choice([2, 3, 4, 4, 4])), 0, 0
+            sharp = sharp.crop((0, 0, *[(side + 8) // factor * factor] * 2))
+            worn = enlarge_thumbnail(sharp, factor, random)
         box = left, top, left + side, top + side
         pairs.append([np.asarray(each.crop(box).convert("RGB")) for each in (worn, sharp)])
     stacked = np.array(pairs)
@@ -64,7 +72,8 @@ def make_losses(
         if step >= PERCEPTUAL_FROM:  # LPIPS takes most of a step's time
             crops = 2 * crops // 3
         among = pictures + close_ups if step >= CLOSE_UPS_FROM else pictures
-        batches = draw_examples(among, side, round(crops * (_SIDES[0] / side) ** 2), random)
+        count, is_finishing = round(crops * (_SIDES[0] / side) ** 2), step >= FINISH_FROM
+        batches = draw_examples(among, side, count, random, whole=0.15 * is_finishing)
         worn, sharp = (tensor(batch.transpose(0, 3, 1, 2)) for batch in batches)
         restored, truth = network(worn), network.cells(sharp)
         errors = restored - truth
@@ -72,13 +81,14 @@ def make_losses(
         # The logarithm makes lightly and badly worn crops count alike.
         if step < PERCEPTUAL_FROM:
             return (squares + 2).log().mean()
-        # LPIPS is shown the true colours, so that it cannot ask for invented ones.
-        shown = torch.cat([restored[:_WINDOWS, : CELL**2], truth[:_WINDOWS, CELL**2 :]], 1)
+        # LPIPS sees the network's colours only at the end, so that it cannot teach invented ones.
+        colours = (restored if is_finishing else truth)[:_WINDOWS, CELL**2 :]
+        shown = torch.cat([restored[:_WINDOWS, : CELL**2], colours], 1)
         top, left = ((side - _WINDOW) * random.beta(2, 2, 2)).astype(int)
         window = np.s_[:_WINDOWS, :, top : top + _WINDOW, left : left + _WINDOW]
         looks = lpips(network.as_rgb(shown).permute(0, 3, 1, 2)[window] / 255, sharp[window] / 255)
         grid = _measure_grid(errors[:, : CELL**2])
-        return (squares + 4 * grid + 2).log().mean() + _PERCEPTUAL_WEIGHT * looks.mean()
+        return (squares + 4 * grid + 2).log().mean() + (12 if is_finishing else 16) * looks.mean()
 
     return lambda step: partial(measure_loss, step)
 

@@ -53,6 +53,13 @@ def wear(sharp: Image.Image, random: Generator, most_reduction: float = 5.2) -> 
     return Worn(image, hypot(factor, blur))
 
 
+def enlarge_thumbnail(sharp: Image.Image, factor: int, random: Generator) -> Image.Image:
+    """Reduce by `factor` and enlarge again, and perhaps save the result as a JPEG."""
+    small = sharp.resize((sharp.width // factor, sharp.height // factor), _pick(_REDUCERS, random))
+    image = small.resize(sharp.size, _pick(_ENLARGERS, random))
+    return compress(image, int(random.integers(70, 98)), random) if random.random() < 0.5 else image
+
+
 def _blur(image: Image.Image, random: Generator) -> tuple[Image.Image, float]:
     """Return the image defocused or shaken, and the reduction that would lose about as much."""
     kind = random.random()
