@@ -20,12 +20,6 @@ from daskfacesr.io import remote
 
 PathLike = str | os.PathLike[str]
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
-UNFINISHED = "unfinished-export"
-"""Holds an export's receipts and temporary files, and is removed when it is whole."""
-UNFINISHED_MARK = "daskfacesr-is-writing-this-export"
-"""A file in that folder, which tells it from a user's own folder of the same name."""
-EXPORT_MARK = ".daskfacesr-export"
-"""A file at the top of every export."""
 SIDE_STORES = ("input", "bank", "photos", "model")
 
 # In zip://a/b.png::s3://c/d.zip, these are "zip://a", "/b.png" and "::s3://c/d.zip".
