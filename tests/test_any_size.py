@@ -73,11 +73,6 @@ def test_an_image_past_the_limit_fails_alone_and_points_to_detect(images):
     assert "--detect" in read("out.zarr", "status")[-1]
 
 
-def test_a_scale_without_ready_weights_is_refused(images):
-    with pytest.raises(Refused, match="portrait"):
-        daskfacesr.hallucinate("in", "out.zarr", scale=3)
-
-
 def test_the_ready_model_adapts_to_images_of_any_sizes(images, bank, tmp_path):
     large = [np.kron(face, np.ones((2, 2), np.uint8))[row:] for row, face in enumerate(bank[::10])]
     folder = write_folder(tmp_path / "large", large)

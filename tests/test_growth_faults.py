@@ -13,6 +13,7 @@ import pytest
 
 import daskfacesr
 from daskfacesr.io.manifest import MANIFEST
+from tests.graphs import write_upscaler
 from tests.moments import put_back, state_of
 from tests.samples import write_folder
 
@@ -35,6 +36,8 @@ def files_in(folder):
 def test_a_rerun_after_a_kill_gives_what_an_undisturbed_run_does(
     change, small, model_path, processes, tmp_path
 ):
+    if change == "redo":  # somebody else's model is held to the same promise
+        model_path = write_upscaler(tmp_path / "double.onnx")
     photos, outputs = write_folder(tmp_path / "photos", small[:8]), tmp_path / "outputs"
     store, files, prune = outputs / "out.zarr", outputs / "files", change == "prune"
     outputs.mkdir()
