@@ -49,6 +49,10 @@ class Export:
     format: str
     metadata: str
 
+    @property
+    def is_of_photos(self) -> bool:
+        return issubclass(self.sink, PhotoSink)
+
 
 def run_job(
     make_job: Callable[..., Job],
@@ -58,7 +62,10 @@ def run_job(
     options: RunOptions,
     dry_run: bool,
 ) -> Summary:
-    """`make_job` takes the fields of a Job that need a cluster or a lease."""
+    """Bring the result at `to` and its export up to date, or say what that would take.
+
+    `make_job` is given those fields of a Job that need a cluster or a lease.
+    """
     with Cluster(options) as cluster, ExitStack() as exits:
         overwrite = asked_overwrite(cluster)
         if options.overwrite and export and export.folder.is_unfinished:
@@ -71,9 +78,7 @@ def run_job(
         job = make_job(output=output, opener=opener, exits=exits)
         trial = Trial(job)
         if export:
-            trial = Trial(
-                job, export.folder.location, export.format, issubclass(export.sink, PhotoSink)
-            )
+            trial = Trial(job, export.folder.location, export.format, export.is_of_photos)
         if dry_run:
             return _try_job(job, trial, export)
 
@@ -99,7 +104,7 @@ def run_job(
 
 def _write(job: Job, export: Export, summary: Summary) -> Summary:
     result, more = Store.open_finished(job.output.location, "result"), {}
-    if issubclass(export.sink, PhotoSink) and isinstance(job.model, Model):
+    if export.is_of_photos and isinstance(job.model, Model):
         more["models"] = job.by_scale or {job.recipe.scale: job.model}
     sink = export.sink(result, export.format, export.metadata, **more)
     written = write_export(sink, export.folder, job.opener.cluster)
@@ -112,7 +117,7 @@ def _require_writable(
     job: Job, export: Export | None, reader: FileReader, files: pd.DataFrame
 ) -> None:
     """Find, from their names and headers, the whole photos that the export could not write."""
-    if not (export and issubclass(export.sink, PhotoSink)):
+    if not (export and export.is_of_photos):
         return
     export.folder.require_apart([reader.location])
     if export.format == SAME_FORMAT:
@@ -123,9 +128,8 @@ def _require_writable(
     scale = job.recipe.scale
     for size, name in survey(reader, files, True, job.opener.cluster).examples.items():
         own = "jpeg" if name.lower().endswith((".jpg", ".jpeg")) else "png"
-        if fault := why_unwritable(
-            size, scale, own if export.format == SAME_FORMAT else export.format
-        ):
+        format = own if export.format == SAME_FORMAT else export.format
+        if fault := why_unwritable(size, scale, format):
             if export.sink is GallerySink:
                 raise Refused(
                     f"{name} is {size}, which is too large to write at scale {scale}. Choose a "

@@ -35,6 +35,7 @@ _UNPAIRED = {MISSING: "no file has its name", AMBIGUOUS: "its name fits more tha
 
 
 def truth_for(faces: Faces, scale: int) -> Faces:
+    """Return the part of large faces that a result at this scale is scored against."""
     return crop_to_scale(split_alpha(faces)[0], scale)
 
 
@@ -46,7 +47,7 @@ class Partners:
     rows: Array
     """For each true face: its row in the source, or MISSING, or AMBIGUOUS."""
     version: str
-    """Changes whenever an image or a pair does. Empty if only reading them can tell."""
+    """This changes whenever an image or a pair does. It is empty if only reading can tell."""
 
     @classmethod
     def open(cls, given: InputData, stem: str, job: Job) -> "Partners":
@@ -91,7 +92,7 @@ class Partners:
         return False
 
     def beside(self, truth: Rows, span: slice, scale: int, *, is_small: bool) -> Rows:
-        """`truth`, with `partner` and its checksum. A face without a usable one has failed."""
+        """Add the column `partner` and its checksum. A face without a usable partner fails."""
         status, images = truth.columns["status"].copy(), np.empty(len(truth), object)
         rows, crcs = self.rows[span], np.zeros(len(truth), np.uint32)
         for mark, reason in _UNPAIRED.items():

@@ -22,13 +22,15 @@ from daskfacesr.store.store import Store
 
 @dataclass(frozen=True)
 class Overlap:
+    """Compares test faces with a bank, on a worker."""
+
     bank: Arrays
-    """What a model keeps of its bank's identity."""
+    """The fingerprints of the bank's faces and people, as a model keeps them."""
     scale: int
     pattern: str | None
 
     def compare(self, index: int, part: Part) -> Array:
-        """Refuses a shared face, and returns the shared people."""
+        """Refuse a face that is also in the bank, and return the people who are."""
         found = part.content[np.flatnonzero(part.content.ok)]
         for positions, faces in group_by_shape(found.images):
             if min(faces.shape[1:3]) < self.scale:
@@ -52,7 +54,7 @@ class Overlap:
 def require_unseen(
     overlap: Overlap, source: Source, earlier: Store | None, cluster: Cluster
 ) -> None:
-    """Rows that `earlier` has restored as they are now were checked then."""
+    """Refuse test faces that are in the bank. Rows that `earlier` has restored are skipped."""
     blocks = list(spans(source.count, source.block))
     if earlier and isinstance(source, Store):
         chunks = enumerate(spans(source.count, earlier.chunk_size))

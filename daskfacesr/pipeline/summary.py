@@ -20,13 +20,13 @@ class Summary:
     faces: int
     failed: int
     chunks_computed: int
-    """In this run; the other chunks were done already."""
+    """The chunks that this run computed. The others were done already."""
     seconds: float
-    """Spent on those chunks, without start-up or fitting."""
+    """The time spent on those chunks, excluding start-up and fitting."""
     means: dict[str, float] = field(default_factory=dict)
-    """Each score over the faces that are ok: psnr, ssim, psnr_bicubic, consistency, ..."""
+    """The mean of each score, such as psnr or psnr_bicubic, over the faces that are ok."""
     faces_computed: int = 0
-    """In this run."""
+    """The faces that this run computed."""
     failures: list[list[str]] = field(default_factory=list)
     """Name and reason of the first few rows that failed."""
     bank_failed: int = 0

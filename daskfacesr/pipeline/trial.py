@@ -39,7 +39,7 @@ from daskfacesr.pipeline.summary import format_bytes
 STAGES = "detect", "ingest", "hallucinate", "export"
 """The labels of a job's stages, in order."""
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples are evenly spread, wherever they stop
-_MOST_DRAWS, _SECONDS_TO_DRAW = 128, 10.0
+_FEW, _MOST_DRAWS, _SECONDS_TO_DRAW = 20, 128, 10.0
 _BATCH_PIXELS, _TILE_SIDE, _ROW_BYTES = 1 << 14, 512, 100
 _SHEET_PIXELS, _SHEET_BYTES_A_PIXEL = 1_200_000, 0.4
 _MOST_GROWTH = 4000
@@ -56,7 +56,7 @@ class Draw(NamedTuple):
     weight: float
     """How many times its own cost the whole input would cost, if all were like it."""
     load: Callable[[], tuple[Faces, str]]
-    """Returns its pixels, and the format that `restore` would write it in."""
+    """It returns the image's pixels, and the format that `restore` would write it in."""
 
 
 class _StandIn(Model):
@@ -115,15 +115,16 @@ class Trial:
         costs: dict[str, pd.Series] = {}
         scaled = []
         for draw in self._draw_some(fewest, seconds):
-            if is_timed and not costs:
-                self._try(draw, is_timed)  # the first use of a network or a format is slow
+            if is_timed and not costs and draw.weight > _FEW:
+                self._try(draw, is_timed)  # a slow first use must not be multiplied
             if draw.name not in costs:
                 costs[draw.name] = pd.DataFrame(self._try(draw, is_timed), columns=_COSTS).sum()
             scaled.append(costs[draw.name] * draw.weight)
         return dict(pd.DataFrame(scaled, columns=_COSTS, dtype=float).mean().fillna(0))
 
     def estimate_stages(self) -> Costs:
-        found = self.estimate(2, 1)
+        """Estimate quickly the seconds of each stage, for the time left that a run shows."""
+        found = self.estimate(1, 1)
         return {stage: found[stage] for stage in STAGES if found[stage]}
 
     def require_room(self, found: Costs | None = None) -> None:
