@@ -88,7 +88,7 @@ def test_after_any_history_the_export_is_the_stores_and_the_users_files_are_thei
     choose, source = random.Random(seed), Path("in")
     folder = "in/restored" if seed % 2 else "restored"
     write_folder(source, small[:4], ["always.png", *NAMES[:3]])
-    format, users, is_replacing = "png", {}, False
+    format, users, good, is_replacing = "png", {}, set(), False
     actions = ["add", "edit", "spoil", "delete", "prune", "overwrite", "format", "own file"]
     for step, action in enumerate(["add", *choose.sample(actions * 2, 16)]):
         present = [name for name in NAMES if (source / name).exists()] or NAMES
@@ -110,7 +110,11 @@ def test_after_any_history_the_export_is_the_stores_and_the_users_files_are_thei
             model, is_replacing = model.with_options(strength=choose.random()), True
         options = {"prune": action == "prune", "overwrite": action == "overwrite"}
         daskfacesr.hallucinate(source, "out.zarr", model=model, chunk_size=2, **options)
-        assert not any("restored" in name for name in daskfacesr.open("out.zarr").metrics["name"])
+        # A good result outlives its file, until that is deleted and pruned or all is done anew.
+        good = set() if action == "overwrite" else good
+        good = good & originals.keys() if action == "prune" else good
+        good |= {name for name, content in originals.items() if content}
+        assert good == {*daskfacesr.open("out.zarr").metrics.query("status == 'ok'")["name"]}
 
         def export(format=format, overwrite=is_replacing):
             daskfacesr.export("out.zarr", folder, format=format, overwrite=overwrite)

@@ -41,7 +41,8 @@ def metrics_json(columns: Columns, rows: Array) -> bytes:
     content = io.BytesIO()
     for block in _blocks(columns, rows):
         table = pd.DataFrame({name: values.tolist() for name, values in block.items()})
-        content.write(table.to_json(orient="records", lines=True, double_precision=6).encode())
+        text = table.to_json(orient="records", lines=True, double_precision=6, force_ascii=False)
+        content.write(text.replace("\\/", "/").encode())  # so that a search finds a name
     return content.getvalue()
 
 
