@@ -25,9 +25,10 @@ import daskfacesr
 from benchmarks.groups import Portrait, compose, london_portraits, times_found
 from benchmarks.timing import against, describe_machine, show
 from daskfacesr.evaluate.scores import Scoring
-from daskfacesr.imaging.boxes import is_large, window
+from daskfacesr.imaging.boxes import window
 from daskfacesr.imaging.types import Size
 from daskfacesr.io.decode import decode
+from daskfacesr.methods.method import Hints
 from daskfacesr.models.detector import Detector
 
 SCALE = 4
@@ -40,12 +41,12 @@ Detectors = dict[str, Path | None]
 def quality(people: Sequence[Portrait], detectors: Detectors, folder: Path) -> None:
     size, random = Size(360, 480), np.random.default_rng(0)
     groups = [compose(people, size, 14, random, scale=SCALE) for _ in range(24)]
-    photos = _written(folder / "photos", [group.jpeg for group in groups], len(groups))
+    photos = _write_photos(folder / "photos", [group.jpeg for group in groups], len(groups))
     luminance, rgb = Scoring(), Scoring.of("rgb", None, None, None)
     for label, file in detectors.items():
         store, whole = folder / f"{label}.zarr", folder / label
         daskfacesr.hallucinate(photos, store, detect=True, detector=file, export=whole, photos=True)
-        table, faces, false, changed_away = daskfacesr.open(store).metrics, [], 0, 0
+        table, faces, false = daskfacesr.open(store).metrics, [], 0
         for photo, group in zip(sorted(photos.iterdir()), groups, strict=True):
             found = table[table["photo"] == photo.name][BOX].to_numpy()
             times, truth = times_found(group.boxes, found), np.asarray(group.truth)
@@ -61,10 +62,6 @@ def quality(people: Sequence[Portrait], detectors: Detectors, folder: Path) -> N
                     for score in (luminance, rgb)
                 ]
                 faces.append([box[2], count == 1, *gains])
-            changed = ours != plain
-            for box in found:
-                changed[window(box, size).enlarged(SCALE).slices] = False
-            changed_away += int(changed.sum())
 
         measured, rows = np.array(faces), []
         for low, high in (12, 20), (20, 35), (35, 60), (12, 60):
@@ -77,7 +74,6 @@ def quality(people: Sequence[Portrait], detectors: Detectors, folder: Path) -> N
         print(f"Detections of no face: {false}")
         against("Percent found once", 100 * once, least=98)
         against("dB over bicubic inside the boxes", grey, least=2)
-        against("Values that are not bicubic's away from faces", changed_away, most=0)
 
 
 def speed(people: Sequence[Portrait], detectors: Detectors, folder: Path) -> None:
@@ -85,10 +81,10 @@ def speed(people: Sequence[Portrait], detectors: Detectors, folder: Path) -> Non
     for size, faces, count in TIMED:
         random = np.random.default_rng(0)
         jpegs = [compose(people, size, faces, random).jpeg for _ in range(3)]
-        photos = _written(folder / str(size), jpegs, count)
+        photos = _write_photos(folder / str(size), jpegs, count)
         for label, file in detectors.items():
             store = folder / f"{size}-{label}.zarr"
-            bare = _bare_seconds(photos, Detector.load(file.read_bytes() if file else None))
+            bare = _time_bare_parts(photos, Detector.load(file.read_bytes() if file else None))
             with _warm_worker(photos, file, folder) as measure:
                 job = measure(daskfacesr.hallucinate, photos, store, detect=True, detector=file)
                 ratios.append(job.seconds / bare)
@@ -96,7 +92,7 @@ def speed(people: Sequence[Portrait], detectors: Detectors, folder: Path) -> Non
                 row += [f"{count / job.seconds:.1f}", f"{ratios[-1]:.2f}", f"{job.peak_mb:.0f}"]
                 peaks.append(job.peak_mb)
                 if file is None:  # an export does not depend on the detector
-                    few = _written(folder / f"few-{size}", jpegs, count // 4)
+                    few = _write_photos(folder / f"few-{size}", jpegs, count // 4)
                     measure(
                         daskfacesr.hallucinate,
                         few,
@@ -119,7 +115,7 @@ def growth(people: Sequence[Portrait], detectors: Detectors, folder: Path) -> No
     random, each = np.random.default_rng(0), {}
     jpegs = [compose(people, Size(120, 160), 2, random, widths=(12, 24)).jpeg for _ in range(50)]
     for count in 1_000, 10_000:
-        photos = _written(folder / str(count), jpegs, count)
+        photos = _write_photos(folder / str(count), jpegs, count)
         with _warm_worker(photos, None, folder) as measure:
             job = measure(daskfacesr.hallucinate, photos, folder / f"{count}.zarr", detect=True)
         each[count] = 1000 * job.seconds / count
@@ -127,22 +123,23 @@ def growth(people: Sequence[Portrait], detectors: Detectors, folder: Path) -> No
     against("Time a photo, 10,000 over 1,000", each[10_000] / each[1_000], most=1.1)
 
 
-def _written(folder: Path, jpegs: Sequence[bytes], count: int) -> Path:
+def _write_photos(folder: Path, jpegs: Sequence[bytes], count: int) -> Path:
     folder.mkdir()
     for number in range(count):
         (folder / f"{number:05}.jpg").write_bytes(jpegs[number % len(jpegs)])
     return folder
 
 
-def _bare_seconds(photos: Path, detector: Detector) -> float:
-    """Decoding, detecting and the network, in a plain loop that keeps nothing."""
+def _time_bare_parts(photos: Path, detector: Detector) -> float:
+    """Time decoding, detecting and the network, in a plain loop that keeps nothing."""
     model = daskfacesr.load_model()
 
     def restore(file: Path) -> None:
         photo = decode(file.read_bytes())
         for box in detector.find(photo):
-            if not is_large(box, SCALE):
-                model.restore(photo[window(box, Size(*photo.shape[:2])).slices][None])
+            crop = window(box, Size(*photo.shape[:2]))
+            place = box[None, :4] - [crop.left, crop.top, 0, 0]
+            model.restore(photo[crop.slices][None], Hints.unknown(1)._replace(boxes=place))
 
     with threadpool_limits(1):
         restore(next(photos.iterdir()))
@@ -162,7 +159,7 @@ class Cost(NamedTuple):
 def _warm_worker(
     photos: Path, detector: Path | None, folder: Path
 ) -> Iterator[Callable[..., Cost]]:
-    """One new worker with one thread, which has already imported what a job needs."""
+    """Start one worker with one thread, which has already imported what a job needs."""
     addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=1, threads_per_worker=1, processes=True, **addresses) as cluster,

@@ -3,13 +3,14 @@
 import json
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
 import daskfacesr
-from tests.samples import read, write_array
+from tests.samples import read, write_array, write_folder
 
 PROJECT = """
 [project]
@@ -151,6 +152,25 @@ def test_an_instance_needs_no_entry_point_and_its_run_can_be_repeated(bank, smal
         assert (read(output) == np.median(bank[:5], axis=0)).all()
     with pytest.raises(daskfacesr.Refused, match="parameters was"):
         daskfacesr.hallucinate(source, output, bank=bank[:5], method=namespace["MeanFace"]())
+
+
+def test_a_method_of_any_size_is_fitted_saved_and_run_on_images_of_many_sizes(bank, tmp_path):
+    @dataclass(frozen=True)
+    class Blocks(daskfacesr.Method):
+        name, any_size = "any-blocks", True
+
+        def fit(self, pairs):
+            return {"scale": np.array([pairs.scale])}
+
+        def bind(self, arrays):
+            return lambda faces: faces.repeat(arrays["scale"][0], 1).repeat(arrays["scale"][0], 2)
+
+    images = [bank[0, :9, :7], bank[1, :20, :30]]
+    photos, output = write_folder(tmp_path / "photos", images), tmp_path / "out.zarr"
+    daskfacesr.fit(bank[:3], tmp_path / "model.zarr", method=Blocks(), scale=2)
+    daskfacesr.hallucinate(photos, output, model=tmp_path / "model.zarr")
+    for image, restored in zip(images, daskfacesr.open(output).images, strict=True):
+        assert np.array_equal(restored, image.repeat(2, 0).repeat(2, 1))
 
 
 def test_an_instance_cannot_pass_for_a_built_in_method(bank):
