@@ -1,1 +1,0 @@
-"""One reader for each family of image formats. Each turns bytes into a `Picture`."""
