@@ -58,6 +58,3 @@ def _find_holding_client(array: Any) -> Any:
     from distributed import futures_of
 
     return next((future.client for future in futures_of(array)), None)
-
-
-computed = compute_array

@@ -112,9 +112,6 @@ class Cluster:
         """How many times its usual length a chunk must be, for the scheduler to keep up."""
         return min(16, -(-self.threads // 64))  # from benchmarks/scheduler.py; memory sets the 16
 
-    def expect(self, seconds: float) -> None:
-        pass
-
     def require_reachable(self) -> None:
         """Fail now if a named cluster is not there, before anything is written."""
         if not self._is_local:

@@ -205,8 +205,3 @@ def _find_awaited_url(innermost: FrameType | None) -> str:
             if url := getattr(getattr(reader, "location", reader), "url", None):
                 return str(url)
     return "a file or a server"
-
-
-def enter_phase(phase: str) -> None:
-    with Stopwatch()(phase):
-        pass

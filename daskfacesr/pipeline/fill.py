@@ -204,10 +204,6 @@ def stale_tasks(filler: Filler[Any], tasks: Tasks, cluster: Cluster) -> Tasks:
     return only(stale)
 
 
-def unit_of(store: Store) -> str:
-    return "photos" if store.attributes["kind"] == "photos" else "faces"
-
-
 def track_progress(
     label: str,
     output: Location,
@@ -247,6 +243,3 @@ def track_progress(
         sum(computed),
         tally.failures,
     )
-
-
-followed = track_progress

@@ -1,1 +1,0 @@
-from daskfacesr.cluster.run import Cluster as Cluster
