@@ -15,8 +15,9 @@ from daskfacesr import Degradation, Refused
 from daskfacesr.imaging.resample import cover
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods.eigen import Eigen
+from tests.graphs import write_face_restorer
 from tests.samples import farthest, modified, read, tinted, write_folder
-from tests.scenes import HEAD
+from tests.scenes import HEAD, scene
 from tests.stored_comparison import OPTIONS
 
 NAMES = [f"{number}.png" for number in range(1, 7)]
@@ -209,6 +210,7 @@ def test_what_cannot_be_compared_is_refused_before_any_row_is_computed(
     refusals = {
         "lcr is fitted on a bank": {"method": ["spline", "lcr"]},
         "has no parameter 'k'": {"method": "spline,k=1"},
+        "is for ONNX files": {"method": "spline", "parameters": {"order": 3}},
         "Give one method": {"method": "spline,nedi"},
         "'Spline' is empty or taken": {"method": "spline", "outside": {"Spline": truth}},
         "'bicubic' is empty or taken": {"outside": {"bicubic": truth}},
@@ -270,3 +272,15 @@ def test_a_comparison_of_format_2_is_found_done_and_can_go_on(name, tmp_path, mo
     Path(f"{name}/eigen.zarr/images/c/0/0/0").unlink()
     assert [*computed(daskfacesr.compare("truth", name, **OPTIONS[name]))] == ["eigen"]
     assert farthest(read(f"{name}/eigen.zarr"), images) <= 1
+
+
+def test_onnx_files_are_compared_on_the_faces_in_photos(tmp_path, out):
+    photos = write_folder(tmp_path / "photos", [scene((240, 220), (55, 55, 102))[0]])
+    same = write_face_restorer(tmp_path / "same.onnx")
+    marked = write_face_restorer(tmp_path / "mark.onnx", marked=True)
+    models = [same, f"{marked},weight=0", f"green={marked},weight=1"]
+    rows = daskfacesr.compare(photos, out, detect=True, model=models, convention="rgb").rows
+    assert {row.faces for row in rows.values()} == {1}
+    assert table(out)["same"]["scale"] == "4"
+    assert rows["same"].psnr == pytest.approx(rows["mark,weight=0"].psnr, abs=0.01)
+    assert rows["green"].psnr < rows["same"].psnr - 0.1

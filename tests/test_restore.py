@@ -43,8 +43,9 @@ def written_bytes(folder):
 
 
 def test_the_command_writes_each_picture_under_its_own_name_and_says_what_it_did(pictures):
+    (pictures / "broken.jpg").write_bytes(b"\xff\xd8\xff")
     ran = CliRunner().invoke(main, ["restore", "pictures", "out"], catch_exceptions=False)
-    assert ran.exit_code == 0, ran.output
+    assert (ran.exit_code, ran.output.count("broken.jpg")) == (3, 1), ran.output
     assert describe("out") == {
         "2019/pair.JPG": ("JPEG", (512, 256)),
         "one.png": ("PNG", (256, 256)),
@@ -53,9 +54,9 @@ def test_the_command_writes_each_picture_under_its_own_name_and_says_what_it_did
     }
     with open("out/metrics.csv", newline="", encoding="utf-8") as file:
         files = [line["file"] for line in csv.DictReader(file)]
-    assert files == ["2019/pair.JPG", "2019/pair.JPG", "bare.png", "one.png"]
+    assert files == ["2019/pair.JPG", "2019/pair.JPG", "bare.png", "", "one.png"]
     assert "wall.png" in Path("out/index.html").read_text(encoding="utf-8")
-    assert "4 pictures had 4 faces: 4 restored" in ran.output
+    assert "5 pictures had 4 faces: 4 restored. 1 failed" in ran.output
     assert re.search(r"\.daskfacesr take [\d.]+ [kM]B\..*can be deleted", ran.output)
 
 

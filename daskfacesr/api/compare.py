@@ -152,7 +152,7 @@ def compare(
     methods = parse_methods(method, bank is not None, leave_one_out)
 
     def list_entries(scale: int | None) -> tuple[Model, list[tuple[str, Any]]]:
-        models = parse_models(model, scale, parameters, detect=bool(finder))
+        models = parse_models(model, scale, parameters)
         scale = models[0][1].recipe.scale if models else scale
         plain = Model(Recipe.of(BASELINE, None, scale, degradation, seed), None, {})
         return plain, [(BASELINE, plain), *methods, *models, *((label, plain) for label in tools)]

@@ -95,7 +95,7 @@ def run_job(
                 trial.require_room()
             summary = job.run()
             exits.close()  # the stores stay, whatever becomes of the export
-            summary.log_failures()
+            summary.log_failures("picture" if export and export.sink is GallerySink else "face")
             log_lines(describe_vanished(summary.vanished))
             if export:
                 summary = _write(job, export, summary)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
@@ -51,20 +52,30 @@ def parse_methods(methods: Any, has_bank: bool, leave_one_out: bool) -> list[tup
 
 
 def parse_models(
-    models: Any, scale: int | None, parameters: Mapping[str, Any] | None, *, detect: bool
+    models: Any, scale: int | None, parameters: Mapping[str, Any] | None
 ) -> list[tuple[str, Model]]:
     """Load each model. Without a `scale`, the first that has its own gives it to the others."""
     named = [_parse_model(label, given) for label, given in _pair_with_labels(models)]
-    names, rows = [_name_model(given) for _, given, _ in named], []
-    for label, given, own in sorted(named, key=lambda row: not is_fitted(row[1])):
-        is_taken = isinstance(given, str | os.PathLike) and names.count(_name_model(given)) > 1
-        name = os.fspath(given) if is_taken else _name_model(given)
-        label = label or ",".join([name, *map("=".join, own.items())])
+    if parameters and all(is_fitted(given) or given == READY for _, given, _ in named):
+        raise Refused(
+            "Here --set is for ONNX files. Give a method's parameters after commas: "
+            "--method residue,rings=2."
+        )
+    names = Counter(label or _join(_name_model(given), own) for label, given, own in named)
+    rows = []
+    for label, given, own in sorted(
+        named, key=lambda row: (not is_fitted(row[1]), row[1] == READY)
+    ):
+        name = _join(_name_model(given), own)
+        if names[name] > 1 and isinstance(given, str | os.PathLike):
+            name = _join(os.fspath(given), own)
+        label = label or name
         if is_fitted(given):
             model = choose_model(given)
         else:
             own = {**(parameters or {}), **own} if given != READY else {}
-            model = choose_model(given, scale=scale, parameters=own, detect=detect)
+            # With `detect`, a face restorer takes the usual scale rather than 1.
+            model = choose_model(given, scale=scale, parameters=own, detect=True)
         if model.recipe.scale != (scale := scale or model.recipe.scale):
             raise Refused(
                 f"The model {label} enlarges {model.recipe.scale} times, and this comparison "
@@ -122,6 +133,10 @@ def _parse_model(label: str, given: Any) -> tuple[str, Any, dict[str, str]]:
     if not label and (pair := re.fullmatch(r"([^/]+?)=(.+)", given)):
         label, given = pair.groups()
     return label, given, dict(pair.split("=", 1) for pair in pairs)
+
+
+def _join(name: str, parameters: Mapping[str, str]) -> str:
+    return ",".join([name, *map("=".join, parameters.items())])
 
 
 def _name_model(given: Any) -> str:

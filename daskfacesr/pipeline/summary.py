@@ -64,15 +64,13 @@ def format_bytes(count: float) -> str:
 
 def describe_faces(summary: Summary) -> str:
     """Say what became of all the faces, whichever run computed them."""
-    restored = summary.faces - summary.failed - summary.kept
-    text = f"{counted(summary.faces, 'face')}: {restored:,} restored"
+    faces = summary.faces - summary.failed  # a row that failed may be a file with no face at all
+    text = f"{counted(faces, 'face')}: {faces - summary.kept:,} restored"
     if summary.kept:
         text += f", {summary.kept:,} left alone as sharp already"
-    if summary.failed:
-        text += f", {summary.failed:,} failed"
-    if summary.faces_computed < summary.faces:
-        text += f" ({summary.faces - summary.faces_computed:,} done by earlier runs)"
-    return text
+    if earlier := min(faces, summary.faces - summary.faces_computed):
+        text += f" ({earlier:,} done by earlier runs)"
+    return text + f". {summary.failed:,} failed, as listed above" * bool(summary.failed)
 
 
 def describe_scores(means: dict[str, float], method: str) -> list[str]:
