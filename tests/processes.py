@@ -11,6 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
+# A shell starts a background job with Ctrl-C ignored, which the commands would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def wait_for(condition, seconds=90):
