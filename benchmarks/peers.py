@@ -59,7 +59,7 @@ def main(folders: Sequence[Path], files: Sequence[Path]) -> None:
         show([f"{folder.name}, {len(truths)} images", *REDUCTIONS, "mean"], rows)
 
     for size, count in _TIMED.items():
-        small = cover(np.resize(np.array(truths[:count]), (count, *np.shape(truths[0]))), size)
+        small = cover(np.array([truths[row % len(truths)] for row in range(count)]), size)
         timed: dict[str, Upscaler] = {"ready": ready, "Pillow's bicubic": pillow_bicubic}
         timed |= {name: at_best_batch(peer, small) for name, peer in peers.items()}
         rate = rates({name: (partial(each, small), count) for name, each in timed.items()}, 9)

@@ -42,7 +42,8 @@ def draw_examples(
         left, top = random.integers(9, size=2).tolist()
         if whole and random.random() < whole:
             factor, left, top = int(random.choice([2, 3, 4, 4, 4])), 0, 0
-            sharp = sharp.crop((0, 0, *[(side + 8) // factor * factor] * 2))
+            length = (side + 8) // factor * factor
+            sharp = sharp.crop((0, 0, length, length))
             worn = enlarge_thumbnail(sharp, factor, random)
         box = left, top, left + side, top + side
         pairs.append([np.asarray(each.crop(box).convert("RGB")) for each in (worn, sharp)])

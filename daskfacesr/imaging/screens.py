@@ -81,14 +81,16 @@ def _find_spacing(window: Faces) -> float:
     side = len(window)
     taper, cycles = _prepare_spectrum(side)
     amplitudes = np.abs(fft.fft2((window - window.mean(dtype=np.float32)) * taper))
-    amplitudes[cycles < _FEWEST_DOTS] = 0
-    down, across = divmod(amplitudes.argmax(), side)
+    down, across = divmod((amplitudes * (cycles >= _FEWEST_DOTS)).argmax(), side)
     near = np.arange(-1, 2)
     partner = amplitudes[(across + near[:, None]) % side, (near - down) % side].max()
     if (peak := amplitudes[down, across]) < _FAINTEST_DOTS or partner < 0.4 * peak:
         return 0
-    ring = amplitudes[np.abs(cycles - cycles[down, across]) < 1.5]
-    return float(side / cycles[down, across]) if partner > 6 * np.median(ring) else 0
+    radius = cycles[down, across]
+    ring = amplitudes[np.abs(cycles - radius) < 1.5]
+    # A picture's own spectrum falls outwards, and so is highest just where the search begins.
+    inside = amplitudes[(cycles > 0.55 * radius) & (cycles < radius - 2)]
+    return float(side / radius) if partner > max(6 * np.median(ring), 1.5 * inside.max()) else 0
 
 
 @cache

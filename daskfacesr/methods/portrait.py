@@ -25,7 +25,7 @@ MOST_PICTURES = 2400
 """A fit learns from a sample of this many pictures."""
 _PICTURE_BYTES, _LARGEST_SIDE = 1 << 30, 640
 _SHARD = 16
-_BLIND_NETWORKS = ("assessor", "repairer")
+_BLIND_NETWORKS = ("assessor", "repairer", "x2")
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,10 @@ class Portrait(NetworkMethod):
         scale = int(arrays["scale"][0])
         enlarge = tiled(runner(arrays["onnx"], device), scale) if scale > 1 else np.asarray
         if "assessor" in arrays:
-            assess, repair = (runner(arrays[name], device, CELL) for name in _BLIND_NETWORKS)
-            return BlindRestorer(assess, tiled(repair, 1, CELL), enlarge, scale)
+            assess = runner(arrays["assessor"], device, CELL)
+            repair = tiled(runner(arrays["repairer"], device, CELL), 1, CELL)
+            double = tiled(runner(arrays["x2"], device), 2)
+            return BlindRestorer(assess, repair, double, enlarge, scale)
 
         def enlarge_small_faces(images: Faces, hints: Hints) -> Restored:
             kept = np.array([is_large(box, scale) for box in hints.boxes])

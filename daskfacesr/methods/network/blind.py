@@ -1,5 +1,6 @@
 """Blind restoration: judge what each image needs, and give it to the networks that do that."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,13 +21,14 @@ _FINE_SOFTNESS, _FINE_WEAR = 1.35, 0.06
 """An image within both needs no repair."""
 _SHARP_SOFTNESS, _SHARP_WEAR = 1.6, 0.08
 """An image within both can serve as a truth."""
-_ENLARGER_SOFTNESS, _ENLARGER_WEAR, _SMALL_SIDE = 1.6, 0.12, 64
+_ENLARGER_SOFTNESS, _ENLARGER_WEAR, _SMALL_SIDE = 1.5, 0.12, 64
 """An enlarger copes with this much by itself. In a small image, wear cannot be told from detail."""
 _WORKING_SOFTNESS, _MOST_SOFTNESS = 4.2, 5.4
 """An image that is softer than the second is reduced to the first, where repair works best."""
 _HEADROOM = 1.4
 """A slightly soft image is enlarged this much first, to make room for the detail that it gains."""
-_HALVED_FROM, _MOST_VOTERS = 224, 256
+_SMOOTH_LEVELS, _SMOOTH_SHARE = 2.0, 0.8
+_HALVED_FROM, _LARGEST_FACE_PIXELS, _MOST_VOTERS = 224, 1 << 20, 256
 CELL = 4
 """The assessor and the repairer work on cells of this many pixels a side."""
 _PLACE, _ASSESSED_TILE = 16, 512
@@ -79,12 +81,24 @@ def _assess_once(assessor: Callable[[Faces], Array], images: Faces) -> Assessmen
     return Assessment(np.maximum(softness, 1), wear, (maps[:, 3] / 2 + 0.5).clip(0, 1))
 
 
+class _Route(NamedTuple):
+    """How an image is repaired before it is enlarged."""
+
+    zoom: float = 1
+    """What the image is resized by first."""
+    network: Restorer | None = None
+    share: float = 1
+    """How much of the network's change is kept."""
+
+
 @dataclass(frozen=True)
 class BlindRestorer:
-    """The ready model's three networks, each a function on RGB batches, and their routing."""
+    """The ready model's networks, each a function on RGB batches, and the choice among them."""
 
     assessor: Callable[[Faces], Array]
     repairer: Restorer
+    doubler: Restorer
+    """The x2 enlarger."""
     enlarger: Restorer
     scale: int
 
@@ -100,33 +114,55 @@ class BlindRestorer:
         columns = {"detail": widths / found.softness, "kept": kept}
         if kept.all():
             return Restored(given, columns)
-        zooms = self._choose_zooms(found, size := Size.of(images))
-        if not zooms.any() and not kept.any():
+        routes = defaultdict(list)
+        for row in np.flatnonzero(~kept):
+            routes[self._choose(images[row], found.softness[row], found.wear[row])].append(row)
+        if len(routes.get(_Route(), ())) == len(images):
             return Restored(self.enlarger(images), columns)
-        restored = np.zeros((len(images), *size.enlarged(self.scale), 3), np.uint8)
-        for zoom in np.unique(zooms[~kept]).tolist():
-            rows = np.flatnonzero((zooms == zoom) & ~kept)
-            repaired = self._repair(images[rows], zoom) if zoom else images[rows]
-            restored[rows] = _resize(self.enlarger(repaired), Size.of(restored))
-            for row in rows if 0 < zoom < 1 else ():
+        restored = np.zeros((len(images), *Size.of(images).enlarged(self.scale), 3), np.uint8)
+        for route, rows in routes.items():
+            restored[rows] = _resize(self.enlarger(_repair(images[rows], route)), Size.of(restored))
+            for row in rows if route.zoom < 1 else ():
                 restored[row] = _put_back(restored[row], images[row], found.sharp_places[row])
         return Restored(restored, columns)
 
-    def _choose_zooms(self, found: Assessment, size: Size) -> Array:
-        """Return how much to resize each image for its repair, or 0 if enlarging is enough."""
-        softness, is_small = found.softness, max(size) <= _SMALL_SIDE
-        zooms = np.where(
-            (softness > _MOST_SOFTNESS) & (not is_small), _WORKING_SOFTNESS / softness, 1
-        )
-        if self.scale > 1:
-            is_soft = softness > _ENLARGER_SOFTNESS
-            zooms[is_soft & (softness * _HEADROOM < _WORKING_SOFTNESS)] = _HEADROOM
-            zooms[~is_soft & (is_small | (found.wear < _ENLARGER_WEAR))] = 0
-        return zooms
+    def _choose(self, image: Faces, softness: float, wear: float) -> _Route:
+        is_small = max(image.shape[:2]) <= _SMALL_SIDE
+        if softness <= _ENLARGER_SOFTNESS:
+            is_enough = self.scale > 1 and (is_small or wear < _ENLARGER_WEAR)
+            return _Route() if is_enough else _Route(1, self.repairer)
+        # A large face is smoother than a small one, and easily sharpened too much.
+        share = _SMOOTH_SHARE if _is_large_and_smooth(image) else 1
+        if softness * _HEADROOM >= _WORKING_SOFTNESS:
+            is_too_soft = softness > _MOST_SOFTNESS and not is_small
+            return _Route(_WORKING_SOFTNESS / softness if is_too_soft else 1, self.repairer, share)
+        if share < 1:  # at half its size it is a crisp image, with nothing else wrong
+            return _Route(0.5, self.doubler, share)
+        return _Route(_HEADROOM if self.scale > 1 else 1, self.repairer)
 
-    def _repair(self, images: Faces, zoom: float) -> Faces:
-        height, width = size = Size(*(max(1, round(side * zoom)) for side in Size.of(images)))
-        return self.repairer(_pad(_resize(images, size)))[:, :height, :width]
+
+def _repair(images: Faces, route: _Route) -> Faces:
+    if not route.network:
+        return images
+    size = Size(*(max(1, round(side * route.zoom)) for side in Size.of(images)))
+    padded = _pad(_resize(images, size))
+    repaired = route.network(padded)
+    height, width = size.enlarged(repaired.shape[1] // padded.shape[1])
+    repaired = repaired[:, :height, :width]
+    if route.share == 1:
+        return repaired
+    plain = _resize(images, Size.of(repaired))
+    return to_uint8(plain + route.share * (repaired - plain.astype(np.float32)))
+
+
+def _is_large_and_smooth(image: Faces) -> bool:
+    """Say whether an image is of a large face's size, and loses next to nothing by halving."""
+    size = Size(*image.shape[:2])
+    if min(size) < _HALVED_FROM or size.pixels > _LARGEST_FACE_PIXELS:
+        return False
+    light = luminance(image[None])
+    lost = _resize(_resize(light, size.reduced(2)), size) - light.astype(np.float32)
+    return bool(lost.std() < _SMOOTH_LEVELS)
 
 
 def _remove_screens(images: Faces) -> tuple[Faces, Array]:
