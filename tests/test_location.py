@@ -81,3 +81,12 @@ def test_a_side_store_under_its_earlier_name_is_still_found(small, model, tmp_pa
     with pytest.raises(Refused, match="would use the side stores of"):
         daskfacesr.hallucinate(source, tmp_path / "run.zarr", model=model, overwrite=True)
     assert sorted(os.listdir(tmp_path)) == ["in", "run", "run.input.zarr"]
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs /dev/fd")
+def test_a_pipe_can_be_read_as_a_shell_gives_it():
+    reading, writing = os.pipe()
+    os.write(writing, b"name,x")
+    os.close(writing)
+    assert Location.parse(f"/dev/fd/{reading}").read() == b"name,x"
+    os.close(reading)

@@ -76,7 +76,7 @@ class Location:
 
     @property
     def is_local(self) -> bool:
-        return self.url.startswith("/") or os.path.isabs(self.url)  # the first is far quicker
+        return self.url.startswith("/") or "://" not in self.url
 
     @property
     def path(self) -> str:
@@ -84,7 +84,7 @@ class Location:
 
     @property
     def name(self) -> str:
-        return os.path.basename(self.path)
+        return os.path.basename(self.url if self.is_local else "".join(self._split()[:2]))
 
     @property
     def parent(self) -> "Location":
@@ -211,6 +211,9 @@ class Location:
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
         if end == (start or 0):
             return b""
+        if self.is_local and start is end is None:  # fsspec would seek, which a pipe cannot
+            with open(self.url, "rb") as file:
+                return file.read()
         if (start or end) and self.url.startswith(("http://", "https://")):
             with remote.raise_as_oserror(self.url):
                 if remote.ignores_ranges(*self.resolve()):
@@ -267,15 +270,12 @@ class Location:
 
     def remove(self) -> None:
         """Delete this file, or this folder and all in it, if it is there."""
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), remote.raise_as_oserror(self.url):
             if self.is_local:
                 self._call("rm", recursive=True)
-            elif self.is_object_store:
-                with remote.raise_as_oserror(self.url):
-                    self.map(self.resolve()[0].rm_file, self._call("find"))
-            elif self.is_file():
-                self._call("rm_file")
-            else:
+                return
+            self.map(self.resolve()[0].rm_file, self._call("find"))
+            if not self.is_object_store:
                 for name in self.children():
                     (self / name).remove()
                 self.remove_if_empty()
