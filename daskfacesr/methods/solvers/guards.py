@@ -24,6 +24,8 @@ _BLURS, _FACES_A_BLUR = (0, 0.25, 0.5, 0.75, 1), 64
 _RAMP_ENDS = np.arange(0, 1, 0.05)
 _SAFE_GAIN = 0.3
 """In dB. More than zero, because the map does better on the bank than on new faces."""
+_DOUBT_COST = 0.5
+"""In dB, for doubting sharp faces at all: blending them with bicubic takes time."""
 _OFF_CENTRE, _CENTRING_RAMP = 0.04, 0.2
 """In each direction, the share of the bank's faces that are doubted, and how fast trust falls."""
 
@@ -71,6 +73,8 @@ def fit_sharpness(pairs: Pairs, restore: Restorer) -> Array:
     after = before - 2 * share * np.vecdot(missed, added) + share**2 * np.vecdot(added, added)
     gains = 10 * np.log10(before / after).reshape(len(ramps), -1, len(_BLURS), len(faces)).mean(3)
     merit = (gains[..., 0] + np.minimum(gains, _SAFE_GAIN).sum(axis=2) / 2).sum(axis=1)
+    if pairs.scale < 8:  # at 8, an early start matters more than the time
+        merit -= _DOUBT_COST * (share < 1).reshape(*gains.shape, -1)[:, -1, 0].mean(axis=1)
     sharp, soft = ramps[merit.argmax()]
     return (([0, 0, soft] - sigma) / (soft - sharp)).astype(np.float32)
 
