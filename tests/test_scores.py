@@ -159,7 +159,7 @@ def test_no_column_of_any_store_or_table_can_name_a_score(unseen, bank_path, tmp
             return False
 
     # If this fails, add the new column to _COLUMNS in evaluate/scores.py.
-    assert [name for name in columns if is_accepted(name) or is_accepted(name.upper())] == []
+    assert " ".join(c for c in columns if is_accepted(c) or is_accepted(c.upper())) == ""
 
 
 def flattening(shape, own_scaling=False, before=(), **constants):

@@ -58,6 +58,7 @@ _COLUMNS = re.compile(
     r"name|subject|status|images|pixels|receipts|face|channel|photo|x|y|width|height|confidence"
     r"|kept|change|detail|consistency|unlikeness|trust|file|file_name|method|data|scale|bank"
     r"|degradation|convention|border|faces|people|missing|faces_per_second|(higher|lower)_is_better"
+    r"|problem|photo_(width|height)|crop_scale|((left|right)_eye|nose|mouth_(left|right))_[xy]"
     r"|image_(height|width|channels)|crop_[xy]|(source|small)_crc|.*_bicubic|gain(_low|_high)?",
     re.IGNORECASE,
 )

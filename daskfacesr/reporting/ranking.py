@@ -99,7 +99,7 @@ class ResultGroup:
         restored = np.array([result.ok for result in members])
         self._anywhere = restored.any(axis=0)
         # A method with no face at all gets an empty row, and does not empty the others.
-        self.counted: Array = restored[restored.any(axis=1)].all(axis=0) & self._anywhere
+        self.counted = np.asarray(restored[restored.any(axis=1)].all(axis=0) & self._anywhere)
         # Whichever result finds the fewest people knows best who is who.
         people = min((_number_people(result.column("subject")) for result in members), key=np.max)
         self._people = people[self.counted]
