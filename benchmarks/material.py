@@ -9,7 +9,7 @@ import zarr
 from PIL import Image
 
 from daskfacesr import Degradation
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.resample import cover
 from daskfacesr.imaging.types import Faces, Size
 
@@ -42,7 +42,7 @@ def probes(count: int, seed: int = 0, *, colour: bool = False) -> Faces:
 def write_probes(path: Path, count: int, *, colour: bool = False) -> Path:
     shape = probes(1, colour=colour).shape[1:]
     array = zarr.create_array(path, shape=(count, *shape), chunks=(4096, *shape), dtype="uint8")
-    for rows in spans(count, 16 * 4096):
+    for rows in split_rows(count, 16 * 4096):
         array[rows] = probes(rows.stop - rows.start, seed=rows.start, colour=colour)
     return path
 

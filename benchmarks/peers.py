@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.reductions import REDUCTIONS, Upscaler, gains, large_images, pillow_bicubic
 from benchmarks.timing import describe_machine, rates, show
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.resample import cover, to_uint8
 from daskfacesr.imaging.types import Faces, Size
 from daskfacesr.methods.network.engine import session
@@ -36,7 +36,7 @@ def load_peer(file: Path) -> Upscaler:
 
 def at_best_batch(peer: Upscaler, small: Faces) -> Upscaler:
     """Return a peer with the batch size at which it is fastest on these images."""
-    ways = {str(n): partial(in_batches, peer, n) for n in _PEER_BATCHES if n <= len(small)}
+    ways = {str(n): partial(map_batches, peer, n) for n in _PEER_BATCHES if n <= len(small)}
     rate = rates({name: (partial(way, small), 1) for name, way in ways.items()}, rounds=2)
     return ways[max(rate, key=rate.__getitem__)]
 

@@ -20,7 +20,7 @@ from benchmarks.reductions import Upscaler, large_images
 from benchmarks.timing import describe_machine, rates, show
 from benchmarks.wear import WEAR, Wear, enlarged, interlaced, printed
 from daskfacesr.evaluate.metrics import psnr
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.resample import cover
 from daskfacesr.imaging.types import Array, Faces, Size
@@ -49,7 +49,7 @@ def show_quality(truths: Faces, peers: dict[str, Upscaler]) -> None:
     restorers: dict[str, Upscaler] = {"the input": np.asarray, "ready": ready_model(1)}
     for name, peer in peers.items():
         restorers[name] = partial(
-            lambda run, worn: cover(in_batches(run, 1, worn), Size.of(worn)), peer
+            lambda run, worn: cover(map_batches(run, 1, worn), Size.of(worn)), peer
         )
     worn, lpips, rows = [damage(truths, wear) for wear in WEAR.values()], LPIPS(), []
     for name, restore in restorers.items():

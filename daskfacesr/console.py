@@ -15,16 +15,16 @@ _LINE_EVERY = 5.0
 _job: ContextVar["_Forecast | None"] = ContextVar("job", default=None)
 
 
-def printable(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Escape the control characters that a file's name can hold, which a terminal would obey."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-def gibibytes(count: float) -> str:
+def format_gib(count: float) -> str:
     return f"{count / 2**30:,.1f} GiB"
 
 
-def counted(count: int, one: str, many: str = "") -> str:
+def pluralize(count: int, one: str, many: str = "") -> str:
     """Return a count with its noun, such as "1 face" or "1,200 faces"."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
@@ -65,8 +65,8 @@ class _Forecast:
 
 
 @contextmanager
-def whole_job(estimate: Callable[[], Mapping[str, float]]) -> Iterator[None]:
-    """Make the time left that `progress` shows cover the stages still to come.
+def forecast_job(estimate: Callable[[], Mapping[str, float]]) -> Iterator[None]:
+    """Make the time left that `show_progress` gives cover the stages still to come.
 
     `estimate` returns the seconds of work in each stage, by label and in order. It is called in
     another thread, and only if the stages last long enough for that to be of use.
@@ -82,7 +82,9 @@ def whole_job(estimate: Callable[[], Mapping[str, float]]) -> Iterator[None]:
 
 
 @contextmanager
-def progress(label: str, total: int, unit: str, start: int = 0) -> Iterator[Callable[[int], None]]:
+def show_progress(
+    label: str, total: int, unit: str, start: int = 0
+) -> Iterator[Callable[[int], None]]:
     """Yield a function that takes the count done, and shows a bar on a terminal or else lines."""
     began = last_line = time.monotonic()
     if job := _job.get():

@@ -51,7 +51,7 @@ class BadImage(Exception):
     """One file cannot become a face. The message is its row's status; the job goes on."""
 
 
-def names_keywords(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def reword_errors(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """Make a public function's errors say `overwrite=True` where a command's say --overwrite."""
 
     @wraps(function)

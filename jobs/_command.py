@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import click
 
 from daskfacesr import __version__
-from daskfacesr.console import log, printable
+from daskfacesr.console import escape_controls, log
 from daskfacesr.errors import COMMAND, Problem, RunFailed
 from jobs._help import GroupedHelp
 
@@ -28,7 +28,7 @@ class _Echo(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         stamp = "" if os.isatty(1) else time.strftime("%Y-%m-%d %H:%M:%S ")
-        lines = printable(record.getMessage()).split("\n")
+        lines = escape_controls(record.getMessage()).split("\n")
         # sys.stdout is looked up each time, because a progress bar replaces it while it shows.
         print("\n".join(stamp + line for line in lines), flush=True)
 
@@ -84,7 +84,7 @@ def command() -> Callable[[Callable[..., int]], click.Command]:
 
 def _fail(problem: Problem) -> NoReturn:
     problem.for_python = False
-    message = COMMAND.sub(r"daskfacesr \1", printable(str(problem)))
+    message = COMMAND.sub(r"daskfacesr \1", escape_controls(str(problem)))
     click.echo(f"Error: {message}", err=True)
     sys.stdout.flush()
     # Everything is closed by now, but a thread that is stuck in a read would hold up the exit.

@@ -5,7 +5,7 @@ import json
 import click
 
 import daskfacesr
-from daskfacesr.console import log, printable
+from daskfacesr.console import escape_controls, log
 from jobs._command import command
 
 
@@ -25,7 +25,7 @@ def main(store: str, verify: bool, as_json: bool) -> int:
     if as_json:
         log.setLevel("ERROR")
     found = daskfacesr.status(store, verify=verify)
-    lines = printable("\n".join(found.lines()))
+    lines = escape_controls("\n".join(found.lines()))
     click.echo(json.dumps(found.as_dict(), indent=2) if as_json else lines)
     return found.exit_code
 

@@ -8,7 +8,7 @@ from skimage import data
 from daskfacesr.errors import BadImage
 from daskfacesr.imaging import blend
 from daskfacesr.imaging.blend import paste_face
-from daskfacesr.imaging.boxes import Window, framed, is_large, window
+from daskfacesr.imaging.boxes import Window, frame_head, is_large, window
 from daskfacesr.imaging.types import Size
 from tests.samples import farthest
 
@@ -105,7 +105,7 @@ def test_a_frame_shows_every_box_centred_and_equally_large(box, zoom):
     photo = np.zeros(PHOTO.enlarged(zoom), np.uint8)
     photo[inside(np.add(box, [box[2] / 4, box[3] / 4, -box[2] / 2, -box[3] / 2]), zoom)] = 255
     each = window(box, PHOTO)
-    frame = framed(photo[each.enlarged(zoom).slices], each, box, Size(64, 48))
+    frame = frame_head(photo[each.enlarged(zoom).slices], each, box, Size(64, 48))
     rows, columns, _ = np.nonzero(frame > 127)
     assert frame.shape == (64, 48, 3)
     assert (rows.min(), rows.max(), columns.min(), columns.max()) == (22, 41, 16, 31)
@@ -113,5 +113,5 @@ def test_a_frame_shows_every_box_centred_and_equally_large(box, zoom):
 
 def test_a_frame_lays_transparency_over_white():
     clear = np.zeros((20, 20, 4), np.uint8)
-    frame = framed(clear, Window(0, 0, 20, 20), (5, 5, 10, 10), Size(8, 8))
+    frame = frame_head(clear, Window(0, 0, 20, 20), (5, 5, 10, 10), Size(8, 8))
     assert farthest(frame, np.full((8, 8, 3), 255)) == 0

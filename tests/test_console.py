@@ -43,15 +43,15 @@ def test_the_time_left_covers_the_stages_to_come_at_the_pace_of_this_one(monkeyp
         return caplog.messages[-1].rpartition(", ")[2]
 
     # A cluster that is four times as fast as the estimate.
-    with console.whole_job(estimate):
-        with console.progress("detect", 100, "photos") as show:
+    with console.forecast_job(estimate):
+        with console.show_progress("detect", 100, "photos") as show:
             assert shown_after(10, 10) == "0:01:30 left in this stage"
             ready.set()
             wait_for(lambda: console._job.get().estimates)
             assert shown_after(10, 20) == "0:02:20 left"
-        with console.progress("hallucinate", 50, "faces") as show:
+        with console.show_progress("hallucinate", 50, "faces") as show:
             assert shown_after(25, 25) == "0:00:35 left"
-        with console.progress("export", 50, "faces") as show:
+        with console.show_progress("export", 50, "faces") as show:
             assert shown_after(8, 40) == "0:00:02 left"
 
 
@@ -77,7 +77,7 @@ def test_a_job_that_is_slow_to_begin_still_gets_its_forecast(
 def test_a_short_job_is_not_estimated(caplog):
     caplog.set_level(logging.INFO, "daskfacesr")
     calls = []
-    with console.whole_job(lambda: calls.append(1)), console.progress("ingest", 1, "faces"):
+    with console.forecast_job(lambda: calls.append(1)), console.show_progress("ingest", 1, "faces"):
         time.sleep(0.05)
     assert not calls
 

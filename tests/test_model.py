@@ -23,7 +23,7 @@ from daskfacesr.methods.method import Hints, Method, parameter
 from daskfacesr.methods.pairs import Pairs
 from daskfacesr.methods.residue import Residue
 from daskfacesr.models import model as models
-from daskfacesr.models.model import Model, fold_models
+from daskfacesr.models.model import Model, make_fold_fitter
 from daskfacesr.models.recipe import Recipe
 from tests.samples import farthest, tinted
 
@@ -261,7 +261,9 @@ def test_a_method_that_breaks_the_contract_is_named(bank, small):
 def test_a_folds_model_is_the_fit_without_the_person_bit_for_bit(bank, rows):
     person, mixed = np.arange(40) % 10 == 3, Degradation("mixed", 4)
     alone = Model.fit(Residue(rows=rows), Pairs(bank[:40][~person], mixed))
-    assert fold_models(Residue(rows=rows), Pairs(bank[:40], mixed))(person).digest == alone.digest
+    assert (
+        make_fold_fitter(Residue(rows=rows), Pairs(bank[:40], mixed))(person).digest == alone.digest
+    )
 
 
 @pytest.mark.parametrize("module", [degrade, method, pairs, models])

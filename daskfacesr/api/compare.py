@@ -10,7 +10,7 @@ from typing import Any
 from daskfacesr.api.report import require_writable, write_reports
 from daskfacesr.cluster import Cluster
 from daskfacesr.console import log
-from daskfacesr.errors import Refused, names_keywords
+from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.evaluate.scores import Score
 from daskfacesr.evaluate.subjects import compile_subjects, require_match
 from daskfacesr.imaging.types import Size
@@ -57,7 +57,7 @@ class Comparison:
     exit_code: int
 
 
-@names_keywords
+@reword_errors
 def compare(
     truth: Any,
     output: PathLike,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from daskfacesr.cluster import Cluster
-from daskfacesr.errors import Refused, names_keywords
+from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.summary import Summary
@@ -11,7 +11,7 @@ from daskfacesr.sinks import SINKS, ExportFolder, check_options, write_export
 from daskfacesr.store.store import Store
 
 
-@names_keywords
+@reword_errors
 def export(
     store: PathLike,
     folder: PathLike,

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from daskfacesr.cluster import Cluster
-from daskfacesr.errors import names_keywords
+from daskfacesr.errors import reword_errors
 from daskfacesr.evaluate.subjects import compile_subjects
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.method import Method
@@ -24,7 +24,7 @@ from daskfacesr.pipeline.inputs import Opener, parse_input, require_apart
 from daskfacesr.pipeline.output import asked_overwrite, claim
 
 
-@names_keywords
+@reword_errors
 def fit(
     bank: Any,
     model: PathLike | None = None,

@@ -6,7 +6,7 @@ from typing import Any
 
 from daskfacesr.api.runner import Export, run_job
 from daskfacesr.console import log
-from daskfacesr.errors import Refused, names_keywords
+from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.evaluate.scores import Score, Scoring
 from daskfacesr.evaluate.subjects import compile_subjects
 from daskfacesr.imaging.degrade import Degradation
@@ -33,7 +33,7 @@ from daskfacesr.sinks import ExportFolder, FolderSink, PhotoSink, check_options
 from daskfacesr.sinks.photos import require_pasteable
 
 
-@names_keywords
+@reword_errors
 def hallucinate(
     input: Any,
     output: PathLike,

@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 from daskfacesr.cluster import Cluster
-from daskfacesr.console import counted, log
-from daskfacesr.errors import Refused, names_keywords
+from daskfacesr.console import log, pluralize
+from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.evaluate.subjects import compile_subjects, require_match
 from daskfacesr.imaging.types import Size
 from daskfacesr.io.location import Location, PathLike
@@ -21,7 +21,7 @@ from daskfacesr.pipeline.summary import Summary, describe_vanished, log_lines
 ALIGNED_SIZE = Size(120, 100)
 
 
-@names_keywords
+@reword_errors
 def ingest(
     source: PathLike | list[PathLike],
     output: PathLike,
@@ -78,7 +78,7 @@ def ingest(
             require_match(plan.files["name"].tolist(), subjects)
         _, summary = plan.run(layout)
     summary.log_failures()
-    faces = counted(summary.faces - summary.failed, "face")
+    faces = pluralize(summary.faces - summary.failed, "face")
     log.info("Wrote %s: %s of %s.", to, faces, next(iter(layout.sizes)))
     log_lines(describe_vanished(summary.vanished))
     return summary

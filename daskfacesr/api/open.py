@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from daskfacesr.caching import cached_property
-from daskfacesr.errors import names_keywords
+from daskfacesr.errors import reword_errors
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.models.model import Model
 from daskfacesr.pipeline.choose_model import choose_model
@@ -44,7 +44,7 @@ class FinishedStore:
         return dict(self.table.attributes["settings"])
 
 
-@names_keywords
+@reword_errors
 def open(store: PathLike) -> FinishedStore:
     """Open a finished result or face store. An unfinished one is refused.
 
@@ -70,7 +70,7 @@ def open(store: PathLike) -> FinishedStore:
     return FinishedStore(Store.open_finished(find_store(location) or location, "result", "faces"))
 
 
-@names_keywords
+@reword_errors
 def load_model(
     path: Any = None,
     *,

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from daskfacesr.console import log
-from daskfacesr.errors import Refused, names_keywords
-from daskfacesr.io.listing import is_pattern, root_of
+from daskfacesr.errors import Refused, reword_errors
+from daskfacesr.io.listing import find_root, is_pattern
 from daskfacesr.io.location import ZARR_MARKERS, Location, PathLike
 from daskfacesr.reporting.figure import draw_figure
 from daskfacesr.reporting.latex import format_latex
@@ -30,7 +30,7 @@ _LOOK = 1 << 20
 """The bytes at each end of a file in which a report's marks lie."""
 
 
-@names_keywords
+@reword_errors
 def report(
     results: PathLike | Sequence[PathLike],
     output: PathLike,
@@ -132,7 +132,7 @@ def _find_results(given: list[Location]) -> list[Location]:
 
 def _expand(location: Location) -> Iterator[Location]:
     if is_pattern(location):
-        root = root_of(location)
+        root = find_root(location)
         for name in root.glob(location.relative_to(root)):
             yield from _expand(root / name)
         return

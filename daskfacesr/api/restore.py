@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from daskfacesr.api.runner import Export, run_job
-from daskfacesr.console import counted, log
-from daskfacesr.errors import Refused, names_keywords
+from daskfacesr.console import log, pluralize
+from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.io.file_names import PAGE
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.options import RunOptions
@@ -25,7 +25,7 @@ from daskfacesr.sinks.sink import SAME_FORMAT
 STORES = ".daskfacesr"
 
 
-@names_keywords
+@reword_errors
 def restore(
     pictures: Any,
     output: PathLike,
@@ -103,7 +103,7 @@ def restore(
         return summary
 
     summary = replace(summary, disk_bytes=sum(stores.sizes().values()))
-    log.info("%s had %s.", counted(summary.photos, "picture"), describe_faces(summary))
+    log.info("%s had %s.", pluralize(summary.photos, "picture"), describe_faces(summary))
     log.info("See them before and after in %s.", out / PAGE)
     log.info(
         "The stores in %s take %s. They let a rerun skip what is done, and can be deleted.",

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from daskfacesr.cluster import Cluster
-from daskfacesr.console import counted, log, whole_job
+from daskfacesr.console import forecast_job, log, pluralize
 from daskfacesr.errors import Refused
 from daskfacesr.io.decode import has_image_suffix
 from daskfacesr.io.file_names import PAGE
@@ -88,7 +88,7 @@ def run_job(
             trial.require_room()
 
         job.opener = replace(opener, before_reading=check_files)
-        with whole_job(trial.estimate_stages):
+        with forecast_job(trial.estimate_stages):
             job.plan()
             if not is_files(job.input):
                 trial.use_array(job.faces.faces)
@@ -154,19 +154,21 @@ def _try_job(job: Job, trial: Trial, export: Export | None) -> Summary:
         _require_writable(job, export, listing.reader, files)
         trial.use_files(listing.reader, files)
         size = format_bytes(listing.files["size"].sum())
-        found = f"{listing.reader.location} has {counted(len(listing.files), 'file')} ({size})"
+        found = f"{listing.reader.location} has {pluralize(len(listing.files), 'file')} ({size})"
     else:
         given: Any = job.input
         source = open_faces(find_store(given) or given) if isinstance(given, Location) else given
         trial.use_array(source)
-        found = f"{source} has {counted(source.count, 'face')}"
+        found = f"{source} has {pluralize(source.count, 'face')}"
     log.info("%s, of which %s are still to do.", found, f"{trial.count:,}")
 
     cost = trial.estimate(12, 10)
     workers = max(1, min(job.opener.cluster.threads, trial.count))
     seconds = sum(cost[stage] for stage in STAGES) / workers
     log.info("  faces  about %s", f"{cost['faces']:,.0f}")
-    log.info("  time   about %s on %s", timedelta(seconds=ceil(seconds)), counted(workers, "core"))
+    log.info(
+        "  time   about %s on %s", timedelta(seconds=ceil(seconds)), pluralize(workers, "core")
+    )
     if not isinstance(job.model, Model):
         log.info("         and more to fit and run the method, which cannot be timed unfitted")
     exported = f", and {format_bytes(cost['export_bytes'])} of files" if export else ""

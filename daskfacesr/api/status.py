@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
-from daskfacesr.console import counted, format_rate, progress
-from daskfacesr.errors import RunFailed, names_keywords
+from daskfacesr.console import format_rate, pluralize, show_progress
+from daskfacesr.errors import RunFailed, reword_errors
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.pipeline.summary import SOME_FACES_FAILED, describe_failures, describe_scores
 from daskfacesr.store import groups
@@ -73,11 +73,11 @@ class Status:
             return [*lines, *(f"  {key}: {value}" for key, value in self.settings.items())]
         unit = "photo" if self.kind == "photos" else "face"
         lines.append(
-            f"  {self.faces_done:,} of {counted(self.faces, unit)}, {self.chunks_done:,} of "
-            f"{counted(self.chunks, 'chunk')}."
+            f"  {self.faces_done:,} of {pluralize(self.faces, unit)}, {self.chunks_done:,} of "
+            f"{pluralize(self.chunks, 'chunk')}."
         )
         if self.folds_done:
-            lines.append(f"  {counted(self.folds_done, 'fold')} fitted.")
+            lines.append(f"  {pluralize(self.folds_done, 'fold')} fitted.")
         if self.faces_per_second and self.last_written:
             when = datetime.fromtimestamp(self.last_written).astimezone()
             left = timedelta(seconds=round((self.faces - self.faces_done) / self.faces_per_second))
@@ -88,11 +88,11 @@ class Status:
         lines += describe_failures(self.faces_failed, self.failures or [])
         if damaged := self.damaged_chunks:
             listed = ", ".join(map(str, damaged[:20])) + (", ..." if len(damaged) > 20 else "")
-            lines.append(f"{counted(len(damaged), 'damaged chunk')}: {listed}.")
+            lines.append(f"{pluralize(len(damaged), 'damaged chunk')}: {listed}.")
         return lines
 
 
-@names_keywords
+@reword_errors
 def status(store: PathLike, *, verify: bool = False) -> Status:
     """Say how far a store is, from the store alone.
 
@@ -169,7 +169,7 @@ def _find_intact(table: Store) -> dict[int, Receipt]:
     intact, receipts = {}, table.receipts.values()
     with (
         ThreadPoolExecutor(os.cpu_count()) as pool,
-        progress("verify", len(receipts), "chunks") as show,
+        show_progress("verify", len(receipts), "chunks") as show,
     ):
         verdicts = zip(receipts, pool.map(table.is_intact, receipts), strict=True)
         for done, (receipt, is_intact) in enumerate(verdicts, 1):

@@ -19,7 +19,7 @@ from distributed import Client, LocalCluster, Scheduler, Status, performance_rep
 from distributed.compatibility import WINDOWS
 from distributed.deploy.subprocess import SubprocessCluster
 
-from daskfacesr.console import counted, log
+from daskfacesr.console import log, pluralize
 from daskfacesr.errors import Refused, RunFailed
 from daskfacesr.options import RunOptions
 from daskfacesr.version import build
@@ -49,7 +49,7 @@ class Census(NamedTuple):
     """The tasks that wait on those while others could run them. Dask may never move them."""
 
     def describe_wait(self, patience: float) -> str:
-        why = f": Dask has paused {counted(self.paused, 'worker')} for lack of memory"
+        why = f": Dask has paused {pluralize(self.paused, 'worker')} for lack of memory"
         return f"Waiting up to {patience:.8g} s for a worker{why if self.paused else ''}."
 
     def explain_timeout(self, patience: float) -> RunFailed:
@@ -118,7 +118,7 @@ class Connection:
         for address, found in answers.items():
             if not isinstance(found, OSError):  # a worker that died just now
                 _require_build(f"Worker {address}", found)
-        log.info("Cluster: %s.", counted(len(answers), "worker"))
+        log.info("Cluster: %s.", pluralize(len(answers), "worker"))
 
 
 @contextmanager

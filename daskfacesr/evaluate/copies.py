@@ -13,7 +13,7 @@ from functools import cache
 
 import numpy as np
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches, spans
+from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches, split_rows
 from daskfacesr.imaging.resample import bicubic, to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
 
@@ -51,7 +51,7 @@ def signatures(grey: Faces) -> Array:
 
     if not len(grey):
         return np.empty((0, SIGNATURE_BYTES), np.uint8)
-    return in_batches(sign, CACHED_PIXELS // size.pixels, grey)
+    return map_batches(sign, CACHED_PIXELS // size.pixels, grey)
 
 
 def copied(signatures: Array, bank_signatures: Array) -> Array:
@@ -86,7 +86,7 @@ def _find_matches(signatures: Array, bank: Array) -> tuple[Array, Array]:
         return np.empty(0, int), np.empty(0, int)
     tree = KDTree(bank[:, :_SPREAD], leafsize=32)
     found = []
-    for block in spans(len(signatures), 1024):
+    for block in split_rows(len(signatures), 1024):
         batch = signatures[block]
         _, near = tree.query(batch[:, :_SPREAD], _CANDIDATES, distance_upper_bound=_SEARCH_RADIUS)
         rows, rank = np.nonzero(near < len(bank))

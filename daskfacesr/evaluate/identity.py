@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.types import Array, Faces
 
 SIDE = 112
@@ -55,7 +55,7 @@ class Embedding:
         def between(first: Faces, second: Faces) -> Array:
             return np.maximum(0, 1 - np.vecdot(self._embed(first), self._embed(second)))
 
-        return in_batches(between, self._fixed_batch or _BATCH, faces, truth)
+        return map_batches(between, self._fixed_batch or _BATCH, faces, truth)
 
     def _measure_spread(self) -> float:
         """Return the distance between opposite patterns.

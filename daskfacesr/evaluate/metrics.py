@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches, spans
+from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches, split_rows
 from daskfacesr.imaging.color import reduced_luminance
 from daskfacesr.imaging.resample import Separable
 from daskfacesr.imaging.taps import Taps
@@ -83,7 +83,7 @@ def consistency(restored: Faces, small: Faces, reduce: Separable) -> Array:
         return _mean_square(reduced_luminance(large, reduce) - batch)
 
     step = 2 * CACHED_PIXELS // prod(restored.shape[1:])
-    return np.sqrt(in_batches(error, step, restored, small))
+    return np.sqrt(map_batches(error, step, restored, small))
 
 
 def _mean_over_tiles(
@@ -94,14 +94,14 @@ def _mean_over_tiles(
     if min(inner) < 1 or not len(faces):
         return np.full(len(faces), np.nan, np.float32)
     if inner.pixels <= pixels:
-        return in_batches(measure, pixels // Size.of(faces).pixels, faces, truth)
+        return map_batches(measure, pixels // Size.of(faces).pixels, faces, truth)
     width = min(inner.width, int(pixels**0.5))
     total = np.zeros(len(faces))
-    for rows in spans(inner.height, pixels // width):
-        for columns in spans(inner.width, width):
+    for rows in split_rows(inner.height, pixels // width):
+        for columns in split_rows(inner.width, width):
             at = np.s_[:, rows.start : rows.stop + overlap, columns.start : columns.stop + overlap]
             area = (rows.stop - rows.start) * (columns.stop - columns.start)
-            total += area * in_batches(measure, 1, faces[at], truth[at]).astype(float)
+            total += area * map_batches(measure, 1, faces[at], truth[at]).astype(float)
     return (total / inner.pixels).astype(np.float32)
 
 
@@ -115,12 +115,12 @@ def _blur(images: Array) -> Array:
     stack = images.reshape(-1, *images.shape[-2:])
     height, width = (side - _REACH for side in stack.shape[1:])
     down = np.empty((len(stack), height, stack.shape[2]), np.float32)
-    for to in spans(height, _ROW_BAND):
+    for to in split_rows(height, _ROW_BAND):
         count = to.stop - to.start
         band = _BAND[:count, : count + _REACH]
         np.matmul(band, stack[:, to.start : to.stop + _REACH], out=down[:, to])
     across = np.empty((len(stack), height, width), np.float32)
-    for to in spans(width, _COLUMN_BAND):
+    for to in split_rows(width, _COLUMN_BAND):
         count = to.stop - to.start
         band = _BAND_ACROSS[: count + _REACH, :count]
         np.matmul(down[..., to.start : to.stop + _REACH], band, out=across[..., to])

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.color import as_rgb, split_alpha
 from daskfacesr.imaging.types import Array, Faces, Size
 
@@ -37,7 +37,7 @@ class LpipsScore:
     def __call__(self, restored: Faces, truth: Faces) -> Array:
         if min(size := Size.of(truth)) < _SMALLEST:
             return np.full(len(truth), np.nan, np.float32)
-        return in_batches(self._measure, _BATCH_PIXELS // size.pixels, restored, truth)
+        return map_batches(self._measure, _BATCH_PIXELS // size.pixels, restored, truth)
 
     def _measure(self, restored: Faces, truth: Faces) -> Array:
         import torch

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from daskfacesr.console import counted, log
+from daskfacesr.console import log, pluralize
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array, strings
 
@@ -27,7 +27,7 @@ def compile_subjects(pattern: str | None) -> re.Pattern[str] | None:
     return compiled
 
 
-def subjects_of(names: Sequence[str], pattern: str | None) -> list[str]:
+def find_subjects(names: Sequence[str], pattern: str | None) -> list[str]:
     """Return for each name the pattern's first group, else its folder, else the name itself."""
     compiled = compile_subjects(pattern)
     matches = (compiled.search(name) if compiled else None for name in names)
@@ -43,7 +43,7 @@ def _folder_of(name: str) -> str:
 
 def relabel(names: Array, stored: Array, pattern: str | None) -> Array:
     """Return the subjects by a run's pattern if it has one, and otherwise the stored ones."""
-    return strings(subjects_of(names.tolist(), pattern)) if pattern else stored
+    return strings(find_subjects(names.tolist(), pattern)) if pattern else stored
 
 
 def require_match(names: Sequence[str], pattern: str | None) -> None:
@@ -53,7 +53,7 @@ def require_match(names: Sequence[str], pattern: str | None) -> None:
 
 
 def announce_people(what: str, faces: int, people: int) -> None:
-    log.info("%s: %s of %s.", what, counted(faces, "face"), counted(people, "person", "people"))
+    log.info("%s: %s of %s.", what, pluralize(faces, "face"), pluralize(people, "person", "people"))
 
 
 def join_duplicates(subjects: Sequence[str], photos: Array) -> Array:

@@ -18,24 +18,24 @@ def reuse_freed_memory() -> None:
     np.empty(30 << 20, np.uint8)  # never touched, so it takes no memory
 
 
-def spans(count: int, step: int) -> Iterator[slice]:
+def split_rows(count: int, step: int) -> Iterator[slice]:
     """Cut `count` rows into slices of `step` rows, of which the last may be shorter."""
     step = max(1, step)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
-def even_spans(count: int, most: int) -> Iterator[slice]:
+def split_evenly(count: int, most: int) -> Iterator[slice]:
     """Cut `count` rows into the fewest slices of at most `most` rows, all about as long."""
-    return spans(count, ceil(count / max(1, ceil(count / most))))
+    return split_rows(count, ceil(count / max(1, ceil(count / most))))
 
 
-def in_batches(function: Callable[..., Array], step: int, *stacks: Array) -> Array:
+def map_batches(function: Callable[..., Array], step: int, *stacks: Array) -> Array:
     """Apply `function` to `step` rows of each stack at a time, and join the results."""
     count = len(stacks[0])
     if count <= step:
         return function(*stacks)
     joined = None
-    for rows in spans(count, step):
+    for rows in split_rows(count, step):
         piece = function(*(stack[rows] for stack in stacks))
         if joined is None:
             joined = np.empty((count, *piece.shape[1:]), piece.dtype)
@@ -44,6 +44,6 @@ def in_batches(function: Callable[..., Array], step: int, *stacks: Array) -> Arr
     return joined
 
 
-def evenly(count: int, most: int) -> Array:
+def pick_evenly(count: int, most: int) -> Array:
     """Return at most `most` of the numbers below `count`, spread evenly."""
     return np.linspace(0, count - 1, min(most, count)).round().astype(int)

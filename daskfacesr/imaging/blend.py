@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.boxes import Box, Window
 from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.imaging.types import Array, Faces
@@ -21,7 +21,7 @@ def paste_face(photo: Faces, face: Faces, window: Window, box: Box, scale: int) 
     down = _fade(window.top, window.height, y, height, photo.shape[0] // scale, scale)
     across = _fade(window.left, window.width, x, width, photo.shape[1] // scale, scale)
     covered = _colours(photo[window.enlarged(scale).slices])
-    for rows in spans(len(down), _BAND_PIXELS // len(across)):  # a face can fill the photo
+    for rows in split_rows(len(down), _BAND_PIXELS // len(across)):  # a face can fill the photo
         under = covered[rows]
         change = _colours(face[rows])[..., : under.shape[2]].astype(np.float32) - under
         under[...] = to_uint8(under + change * np.outer(down[rows], across)[..., None])

@@ -95,7 +95,7 @@ def count_turns(landmarks: Array) -> Array:
     return np.rint(np.arctan2(-right, down) / (np.pi / 2)).astype(int) % 4
 
 
-def framed(image: Faces, window: Window, box: Box, size: Size) -> Faces:
+def frame_head(image: Faces, window: Window, box: Box, size: Size) -> Faces:
     """Return an (H, W, 3) frame of the head, centred on its box.
 
     `image` shows `window` at any scale. Beyond the photo, its edge pixels are repeated.
@@ -128,7 +128,7 @@ def overlap(box: Box, others: Array) -> Array:
     return shared / (box[2] * box[3] + others[:, 2] * others[:, 3] - shared)
 
 
-def distinct(detections: Array) -> Array:
+def drop_duplicates(detections: Array) -> Array:
     """Keep the most confident detection of each face. A box within another is no new face."""
     rest = detections[np.argsort(-detections[:, 4], kind="stable")]
     kept = []
@@ -147,7 +147,7 @@ def distinct(detections: Array) -> Array:
     return np.array(kept).reshape(-1, detections.shape[1])
 
 
-def in_reading_order(boxes: Array) -> Array:
+def sort_in_reading_order(boxes: Array) -> Array:
     """Sort line by line, left to right. A line is the faces that start beside its highest one."""
     rest = boxes[np.lexsort((boxes[:, 0], boxes[:, 1]))]
     lines = [rest[:0]]

@@ -5,7 +5,7 @@ from math import gcd
 import numpy as np
 from PIL import Image
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches, spans
+from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches, split_rows
 from daskfacesr.imaging.resample import BlockMean, Separable, covering, levels
 from daskfacesr.imaging.types import Array, Faces, Size
 
@@ -26,7 +26,7 @@ def luminance(faces: Faces) -> Faces:
     if faces.ndim == 3:
         return faces
     step = CACHED_PIXELS // (3 * Size.of(faces).pixels)
-    return in_batches(lambda batch: (_weigh(batch) + 0.5).astype(np.uint8), step, faces)
+    return map_batches(lambda batch: (_weigh(batch) + 0.5).astype(np.uint8), step, faces)
 
 
 def reduced_luminance(faces: Faces, reduce: Separable) -> Array:
@@ -45,7 +45,7 @@ def with_chroma(restored: Faces, small: Faces) -> Faces:
         return restored
     enlarge = covering(Size.of(small), Size.of(restored))
     out = np.empty((*restored.shape, 3), np.uint8)
-    for rows in spans(len(small), CACHED_PIXELS // enlarge.target.pixels):
+    for rows in split_rows(len(small), CACHED_PIXELS // enlarge.target.pixels):
         pixels = small[rows].astype(np.float32).reshape(-1, Size.of(small).pixels, 3)
         offsets = (_OFFSETS @ pixels.mT + (_LIFT + 0.5)).reshape(-1, 2, *Size.of(small))
         planes = np.empty((3, *restored[rows].shape), np.int16)

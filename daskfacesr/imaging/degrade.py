@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.mixed import mixed
 from daskfacesr.imaging.resample import BlockMean, Separable, bicubic_matrix
 from daskfacesr.imaging.taps import Taps, bicubic_taps
@@ -87,7 +87,7 @@ class Degradation:
         draw = partial(
             mixed, size=large.reduced(self.scale), seed=self.seed, refocus=not self.narrow
         )
-        return in_batches(draw, _MIXED_PIXELS // large.pixels, faces)
+        return map_batches(draw, _MIXED_PIXELS // large.pixels, faces)
 
 
 @lru_cache(maxsize=32)

@@ -7,7 +7,7 @@ import numpy as np
 from isal.isal_zlib import crc32
 from PIL import Image
 
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.resample import refocused, to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
@@ -51,7 +51,7 @@ def mixed(faces: Faces, size: Size, seed: int, refocus: bool) -> Faces:
         chosen = np.flatnonzero(draws.qualities == quality)
         # Grey blocks are coded independently. Chroma is smoothed across their edges.
         together = _LARGEST_JPEG_SIDE // (size.height + _JPEG_BLOCK) if small.ndim == 3 else 1
-        for part in spans(len(chosen), together):
+        for part in split_rows(len(chosen), together):
             small[chosen[part]] = _as_jpeg(small[chosen[part]], int(quality))
     return small
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from daskfacesr.caching import cached_property
-from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches, spans
+from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches, split_rows
 from daskfacesr.imaging.taps import Bands, Taps, bicubic_taps
 from daskfacesr.imaging.types import Array, Faces, Size
 
@@ -74,7 +74,7 @@ class Separable:
             )
 
         pixels = max(self.target.pixels, Size.of(faces).pixels)
-        return in_batches(filtered, CACHED_PIXELS // pixels, faces)
+        return map_batches(filtered, CACHED_PIXELS // pixels, faces)
 
     def down(self, stack: Array) -> Array:
         """Half of the filter, on (N, H, any width)."""
@@ -170,7 +170,7 @@ def blend_with_plain(restored: Faces, small: Faces, weights: Array) -> Array:
     difference that is left between the two, in grey levels.
     """
     large, squares = Size.of(restored), np.zeros(len(small))
-    for batch in spans(len(small), CACHED_PIXELS // large.pixels):
+    for batch in split_rows(len(small), CACHED_PIXELS // large.pixels):
         weight = weights[batch].astype(np.float32).reshape(-1, *(1,) * (small.ndim - 1))
         for rows, plain in _enlarge_in_bands(small[batch], large):
             change = np.subtract(restored[batch, rows], plain, dtype=np.float32)
@@ -188,7 +188,7 @@ def _enlarge_in_bands(small: Faces, large: Size) -> Iterator[tuple[slice, Faces]
     if large.pixels <= _BAND_PIXELS or large != Size.of(small).enlarged(scale):
         yield slice(None), cover(small, large)
         return
-    for rows in spans(small.shape[1], _BAND_PIXELS // (scale * large.width)):
+    for rows in split_rows(small.shape[1], _BAND_PIXELS // (scale * large.width)):
         top = max(0, rows.start - _CUBIC_REACH)
         band = small[:, top : rows.stop + _CUBIC_REACH]
         band = cover(band, Size.of(band).enlarged(scale))
@@ -196,7 +196,7 @@ def _enlarge_in_bands(small: Faces, large: Size) -> Iterator[tuple[slice, Faces]
         yield slice(scale * rows.start, scale * rows.stop), own
 
 
-def with_own_detail(restored: Faces, faces: Faces, shares: Array, scale: int) -> Faces:
+def add_own_detail(restored: Faces, faces: Faces, shares: Array, scale: int) -> Faces:
     """`faces` enlarged, plus a share of what of `restored` is too fine for faces of their size."""
     size, large = Size.of(faces), Size.of(restored)
     step = min(size.height / large.height, size.width / large.width)
@@ -211,7 +211,7 @@ def with_own_detail(restored: Faces, faces: Faces, shares: Array, scale: int) ->
             return np.stack([joined(fine[..., at], batch[..., at], share) for at in range(3)], -1)
         return to_uint8(enlarge(batch) + (fine - back(reduce(fine))) * share[:, None, None])
 
-    return in_batches(joined, CACHED_PIXELS // large.pixels, restored, faces, shares)
+    return map_batches(joined, CACHED_PIXELS // large.pixels, restored, faces, shares)
 
 
 def is_near(size: Size, wanted: Size) -> bool:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.types import Array
 
 Bands = list[tuple[slice, slice, Array]]
@@ -41,7 +41,7 @@ class Taps(NamedTuple):
         return [
             (to, slice(low, high), blocks[to, : max(0, high - low)])
             for to, low, high in zip(
-                spans(len(at), height), lows.tolist(), highs.tolist(), strict=True
+                split_rows(len(at), height), lows.tolist(), highs.tolist(), strict=True
             )
         ]
 

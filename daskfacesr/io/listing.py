@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from daskfacesr.console import counted
+from daskfacesr.console import pluralize
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.io import skipping
 from daskfacesr.io.archives import (
@@ -101,7 +101,7 @@ def is_pattern(location: Location) -> bool:
     return bool(_WILDCARD.search(location.url)) and not location.exists()
 
 
-def root_of(given: Paths) -> Location:
+def find_root(given: Paths) -> Location:
     """Return the file or folder that holds all of `given`. Refuse what is not there."""
     return _parse_paths(given)[0]
 
@@ -230,7 +230,7 @@ class _Lister:
         videos = {f.name for f in files if f.name.lower().endswith(skipping.VIDEO_SUFFIXES)}
         alone = "To read them, give them as a source of their own."
         notes = [
-            f"Skipped {counted(len(names), noun)}{kind}, such as {min(names)}. {advice}"
+            f"Skipped {pluralize(len(names), noun)}{kind}, such as {min(names)}. {advice}"
             for names, noun, kind, advice in (
                 (videos, "video", "", "To get frames, run: ffmpeg -i VIDEO frame%06d.png"),
                 (masks, "mask", " or other part of a sample", alone),

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from daskfacesr.console import counted, log
+from daskfacesr.console import log, pluralize
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array
 from daskfacesr.io.location import Location
@@ -73,7 +73,7 @@ class FaceTable(NamedTuple):
         advice = "Use names relative to the source's folder."
         if ambiguous:
             name, choices = next(iter(ambiguous.items()))
-            doubt = f"{self.location} has {counted(len(ambiguous), 'ambiguous name')}"
+            doubt = f"{self.location} has {pluralize(len(ambiguous), 'ambiguous name')}"
             doubt = f"{doubt}, such as {name}, which could be {choices}. {advice}"
             if strict or not any(found):
                 raise Refused(doubt)
@@ -84,7 +84,7 @@ class FaceTable(NamedTuple):
                 f"{files[0]}. {advice}"
             )
         if unknown := [name for name in unclaimed if name not in ambiguous]:
-            count, some = counted(len(unknown), "name"), ", ".join(unknown[:3])
+            count, some = pluralize(len(unknown), "name"), ", ".join(unknown[:3])
             log.warning(
                 "Ignored %s in %s that no image has, such as %s.", count, self.location, some
             )

@@ -9,7 +9,7 @@ import zarr
 from zarr.storage import WrapperStore
 
 from daskfacesr.caching import cached_property
-from daskfacesr.console import gibibytes
+from daskfacesr.console import format_gib
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array, strings
 from daskfacesr.io.location import ZARR_MARKERS, Location
@@ -35,8 +35,8 @@ class ZarrFaces(Source):
         self.shape, self.count = face_shape(array, location), array.shape[0]
         if (needed := prod(array.chunks)) > LARGEST_CHUNK_BYTES:
             raise Refused(
-                f"{location} has chunks of {gibibytes(needed)}, over the limit of "
-                f"{gibibytes(LARGEST_CHUNK_BYTES)}. Rechunk it along the first axis."
+                f"{location} has chunks of {format_gib(needed)}, over the limit of "
+                f"{format_gib(LARGEST_CHUNK_BYTES)}. Rechunk it along the first axis."
             )
         # Chunks that also split the face can span more rows than are worth holding at once.
         most = max(_TALLEST_READ_BYTES, needed) // prod(array.shape[1:])

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.resample import Separable, bicubic, laplacian, to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
@@ -65,7 +65,7 @@ class Baker(Method):
             )
             return to_uint8(np.stack(list(map(solve, batch, matches))))
 
-        return partial(in_batches, restore, _BATCH)
+        return partial(map_batches, restore, _BATCH)
 
     def memory(self, count: int, large: Size, scale: int) -> int:
         return count * (4 * large.pixels + 400 * large.reduced(scale).pixels)

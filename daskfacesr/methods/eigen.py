@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.imaging.types import Faces
 from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
@@ -39,4 +39,4 @@ class Eigen(Method):
             scores = (flat(batch, np.float32) - arrays["mean"]) @ arrays["axes"]
             return to_uint8(scores @ basis[:-1] + basis[-1]).reshape(-1, *size)
 
-        return partial(in_batches, restore, 128)
+        return partial(map_batches, restore, 128)

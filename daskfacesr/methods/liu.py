@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.patches import PatchGrid, enlarged, rows_of
 from daskfacesr.imaging.resample import Separable, bicubic_matrix, to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
@@ -82,7 +82,7 @@ class Liu(Method):
                 local = sweep(missed, local)
             return to_uint8(first if local is None else first + local)
 
-        return partial(in_batches, restore, BATCH)
+        return partial(map_batches, restore, BATCH)
 
     def memory(self, count: int, large: Size, scale: int) -> int:
         return 40 * count * large.pixels + 32 * count**2

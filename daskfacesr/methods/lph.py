@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.resample import Separable, to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
@@ -72,7 +72,7 @@ class Lph(Method):
                 first += by_position(blend, missed, arrays["low_residues"], arrays["high_residues"])
             return to_uint8(first)
 
-        return partial(in_batches, restore, BATCH)
+        return partial(map_batches, restore, BATCH)
 
     def memory(self, count: int, large: Size, scale: int) -> int:
         return 56 * count * large.pixels + 64 * count**2

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches
+from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches
 from daskfacesr.imaging.resample import Separable, to_uint8
 from daskfacesr.imaging.taps import keys_taps
 from daskfacesr.imaging.types import Array, Faces, Size
@@ -57,7 +57,7 @@ class Nedi(Method):
                 images = self._double(images)
             return to_uint8(centre(images))
 
-        return in_batches(restore, CACHED_PIXELS // (8 * small.pixels * 4**doublings), faces)
+        return map_batches(restore, CACHED_PIXELS // (8 * small.pixels * 4**doublings), faces)
 
     def _double(self, images: Array) -> Array:
         margin = 2 * self.window + 2

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from daskfacesr.errors import Refused, RunFailed
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.ffhq import restore_on_template
 from daskfacesr.imaging.resample import cover, to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
@@ -122,7 +122,7 @@ class Outside(Method):
             # A processor is fastest on batches that stay in its cache, and a GPU on large ones.
             rows = batch_rows(size) if device == "cpu" else max(1, self.tile**2 // size.pixels)
             tiled = partial(_run_in_tiles, upscale, tile, scale)
-            return Restored(in_batches(tiled, geometry.batch or rows, faces), {})
+            return Restored(map_batches(tiled, geometry.batch or rows, faces), {})
 
         return restore_faces if self.faces_only else restore_images
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from daskfacesr.caching import cached_property
-from daskfacesr.imaging.batches import CACHED_PIXELS, evenly, spans
+from daskfacesr.imaging.batches import CACHED_PIXELS, pick_evenly, split_rows
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import levels
 from daskfacesr.imaging.types import Array, Faces, Size
@@ -83,7 +83,7 @@ class Pairs:
 
     def sample(self, count: int) -> "Pairs":
         """Return at most `count` faces, spread evenly over the bank."""
-        return self._only(evenly(len(self), count))
+        return self._only(pick_evenly(len(self), count))
 
     def augmented(self, rows: int) -> "Pairs":
         """Return the bank followed by whole copies of it, mirrored and shifted, up to about `rows`.
@@ -103,7 +103,7 @@ class Pairs:
         mean = self.large.sum(axis=0, dtype=np.uint32) / (len(self) + _HALF_TRUSTED_MEAN)
         still = ((mean + mean[:, ::-1]) / 2).round().astype(np.int16)
         faces = np.empty((copies, *self.large.shape), np.uint8)
-        for part in spans(len(self), CACHED_PIXELS // still.size):
+        for part in split_rows(len(self), CACHED_PIXELS // still.size):
             moving = np.pad(self.large[part] - still, [(0, 0), *[(LARGEST_SHIFT,) * 2] * 2], "edge")
             sides = moving, moving[..., ::-1].copy()
             windows = [sliding_window_view(side, still.shape, (1, 2)) for side in sides]

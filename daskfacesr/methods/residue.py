@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches, spans
+from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches, split_rows
 from daskfacesr.imaging.patches import PatchGrid, enlarged
 from daskfacesr.imaging.resample import bicubic, to_uint8
 from daskfacesr.imaging.types import Array, Size
@@ -106,7 +106,7 @@ def _fit_softening(pairs: Pairs) -> tuple[Array, Pairs]:
     clean = bicubic(pairs.large_size, pairs.small_size).faces(pairs.large[:_SOFTENING_EXAMPLES])
     coefficients = fit_softening(pairs.small[: len(clean)], clean)
     step = CACHED_PIXELS // pairs.small_size.pixels
-    small = in_batches(lambda batch: to_uint8(soften(coefficients, batch)), step, pairs.small)
+    small = map_batches(lambda batch: to_uint8(soften(coefficients, batch)), step, pairs.small)
     return coefficients + np.array([0, 0, _MARGIN], np.float32), replace(pairs, known_small=small)
 
 
@@ -114,7 +114,7 @@ def _find_low_residues(pairs: Pairs, design: Array, reduced: Array, inflation: A
     """Return (h, w, rows): each small face less its reduced leave-one-out estimate (eq. 11)."""
     reduce, basis = pairs.degradation.operator(pairs.large_size), flat(reduced)
     low = np.empty((pairs.small_size.pixels, len(pairs)), np.float32)
-    for rows in spans(len(pairs), max(16, 4 * CACHED_PIXELS // pairs.large_size.pixels)):
+    for rows in split_rows(len(pairs), max(16, 4 * CACHED_PIXELS // pairs.large_size.pixels)):
         exact = flat(reduce(pairs.large[rows]))
         estimate = exact - (exact - design[rows] @ basis) * inflation[rows, None]
         low[:, rows] = (flat(pairs.small[rows]) - estimate).T

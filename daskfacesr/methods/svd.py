@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.resample import bicubic_matrix, to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
@@ -47,7 +47,7 @@ class Svd(Method):
             "small": pairs.small,
             "u": u,
             "v": v,
-            "mappings": in_batches(fit_mappings, 32, pairs.large, u, v),
+            "mappings": map_batches(fit_mappings, 32, pairs.large, u, v),
             "scale": np.array([pairs.scale]),
         }
 
@@ -65,7 +65,7 @@ class Svd(Method):
             large_v = _interpolate(v * signs, scale) @ mappings[:, 1]
             return to_uint8((large_u * (scale * values[:, None])) @ large_v.mT)
 
-        return partial(in_batches, restore, 32)
+        return partial(map_batches, restore, 32)
 
     def memory(self, count: int, large: Size, scale: int) -> int:
         return count * large.pixels * (2 + 64 // scale**2)

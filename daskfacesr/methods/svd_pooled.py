@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
@@ -32,8 +32,10 @@ class SvdPooled(Method):
         reduce = pairs.degradation.operator(pairs.large_size)
         return {
             "small": pairs.small,
-            "rows": in_batches(lambda faces: _measure_moments(faces, reduce.rows), 64, pairs.large),
-            "columns": in_batches(
+            "rows": map_batches(
+                lambda faces: _measure_moments(faces, reduce.rows), 64, pairs.large
+            ),
+            "columns": map_batches(
                 lambda faces: _measure_moments(faces.mT, reduce.columns), 64, pairs.large
             ),
         }
@@ -47,7 +49,7 @@ class SvdPooled(Method):
             rows, columns = (self._map(pooling, arrays[axis]) for axis in ("rows", "columns"))
             return to_uint8(rows.mT @ batch @ columns)
 
-        return partial(in_batches, restore, 32)
+        return partial(map_batches, restore, 32)
 
     def memory(self, count: int, large: Size, scale: int) -> int:
         return count * (large.pixels + 16 * (large.height**2 + large.width**2) // scale)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from daskfacesr.imaging.batches import in_batches
+from daskfacesr.imaging.batches import map_batches
 from daskfacesr.imaging.patches import PATCH, PatchGrid, Window, enlarged
 from daskfacesr.imaging.resample import Separable, bicubic, to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
@@ -69,7 +69,7 @@ class Tlcr(Method):
                 estimate = blend(map(np.add, totals, own))
             return to_uint8(estimate)
 
-        return partial(in_batches, restore, max(1, _BATCH_PIXELS // large.pixels))
+        return partial(map_batches, restore, max(1, _BATCH_PIXELS // large.pixels))
 
     def memory(self, count: int, large: Size, scale: int) -> int:
         return 12 * count * large.pixels

@@ -12,7 +12,7 @@ import numpy as np
 
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.boxes import in_reading_order
+from daskfacesr.imaging.boxes import sort_in_reading_order
 from daskfacesr.imaging.types import Array, Faces
 from daskfacesr.models.search import search
 from daskfacesr.models.yunet import YuNet
@@ -62,7 +62,7 @@ class Detector:
         A row has x, y, width, height and confidence, and then the ten `LANDMARK_COLUMNS`.
         """
         found = search(_load_network(self.onnx), photo, self.min_confidence)
-        return in_reading_order(found.round(2))
+        return sort_in_reading_order(found.round(2))
 
 
 @lru_cache(maxsize=4)

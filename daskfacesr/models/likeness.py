@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, in_batches
+from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches
 from daskfacesr.imaging.resample import laplacian
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Arrays
@@ -74,7 +74,7 @@ def look(arrays: Arrays, faces: Faces, given: Faces | None = None) -> Look:
         unlikeness = left / arrays["likeness_typical"]
         return np.stack([brightness, contrast, unlikeness, agreement, suitability], 1)
 
-    return Look(*in_batches(measure, CACHED_PIXELS // (4 * size.pixels), faces, sharpest).T.copy())
+    return Look(*map_batches(measure, CACHED_PIXELS // (4 * size.pixels), faces, sharpest).T.copy())
 
 
 def _centre(faces: Faces) -> tuple[Array, Array]:

@@ -22,11 +22,11 @@ from daskfacesr.imaging.color import (
 )
 from daskfacesr.imaging.resample import (
     NEAR,
+    add_own_detail,
     blend_with_plain,
     cover,
     is_between,
     is_near,
-    with_own_detail,
 )
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Arrays, Hints, Method, ReportingRestorer
@@ -244,7 +244,7 @@ class Model:
         else:
             images, columns = self._run_upright(given, hints)
         if faces.shape[1] > size.height and faces.shape[2] > size.width:
-            images = with_own_detail(images, given, columns["trust"], self.recipe.scale)
+            images = add_own_detail(images, given, columns["trust"], self.recipe.scale)
         if not in_color:
             return Restored(with_chroma(images, faces), columns)
         if faces.ndim == 3:
@@ -339,7 +339,7 @@ class Model:
         return (faces.shape[0], *size, *channels)
 
 
-def fold_models(method: Method, pairs: Pairs) -> Callable[[Array], Model]:
+def make_fold_fitter(method: Method, pairs: Pairs) -> Callable[[Array], Model]:
     """Return a function that fits a model without the rows in a mask, sharing work among calls."""
     shared = replace(pairs, known_small=pairs.small)
     return lambda person: Model.fit(method, shared.without(person))

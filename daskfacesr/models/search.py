@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from daskfacesr.imaging.align import TILT_SIDE, measure_tilt
-from daskfacesr.imaging.batches import spans
-from daskfacesr.imaging.boxes import Window, distinct, overlap, turn_boxes, turn_points
+from daskfacesr.imaging.batches import split_rows
+from daskfacesr.imaging.boxes import Window, drop_duplicates, overlap, turn_boxes, turn_points
 from daskfacesr.imaging.color import over_white
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.models.yunet import STRIDES, YuNet
@@ -43,7 +43,7 @@ def search(network: YuNet, photo: Faces, min_confidence: float) -> Array:
         more[:, :4] = turn_boxes(more[:, :4], size, -turn)
         more[:, 5:] = turn_points(more[:, 5:].reshape(-1, 5, 2), size, -turn).reshape(-1, 10)
         faces = np.concatenate([faces, more])
-    return distinct(faces)
+    return drop_duplicates(faces)
 
 
 def _search_upright(
@@ -57,7 +57,7 @@ def _search_upright(
         _move(_first_look(network, np.asarray(level) if depth else photo), _REDUCTION**depth)
         for depth, level in enumerate(levels)
     ]
-    traces = distinct(np.concatenate(found))
+    traces = drop_duplicates(np.concatenate(found))
     faces = traces[traces[:, 4] >= min(_FAINT, min_confidence)]
     doubtful = faces[:, 4] < _SURE
     second = _look_closely(network, levels, faces[doubtful], _SECOND_CELL)
@@ -94,7 +94,7 @@ def _first_look(network: YuNet, level: Faces) -> Array:
         cut = (boxes[:, :2] < margin) & (start > 0)
         cut |= (boxes[:, :2] + boxes[:, 2:4] > sides - margin) & (start + sides < size[::-1])
         boxes[cut.any(axis=1), 4] *= _SURE
-        found.append(distinct(_move(boxes, 1, start)))
+        found.append(drop_duplicates(_move(boxes, 1, start)))
     return np.concatenate(found)
 
 
@@ -147,7 +147,7 @@ def _look_closely(
     steps, centres = faces[:, 2:4].max(axis=1) / face_side, faces[:, :2] + faces[:, 2:4] / 2
     cut = lru_cache(1)(partial(_cut_cell, levels, side))
     columns = min(len(faces), 4)
-    for some in spans(len(faces), 4 * (_TILE.height // side)):
+    for some in split_rows(len(faces), 4 * (_TILE.height // side)):
         rows = range(some.start, some.stop)
         places = side * np.column_stack(np.divmod(np.arange(len(rows)), columns)[::-1])
         sheet = Image.new("RGB", (side * columns, places[-1, 1] + side))

@@ -6,7 +6,7 @@ blended with bicubic, and `trust` is its share.
 
 import numpy as np
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, spans
+from daskfacesr.imaging.batches import CACHED_PIXELS, split_rows
 from daskfacesr.imaging.resample import covering, levels, to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Arrays, Restorer
@@ -62,7 +62,7 @@ def restore_guarded(
 
     enlarge = covering(Size.of(given), Size.of(restored))
     changed = np.flatnonzero(relit | (trust < 1))
-    for part in spans(len(changed), CACHED_PIXELS // enlarge.target.pixels):
+    for part in split_rows(len(changed), CACHED_PIXELS // enlarge.target.pixels):
         rows = changed[part]
         weight = share[rows] / gain[rows]
         # Enlarging keeps a constant, so the offset and the half that rounds go in while small.

@@ -5,7 +5,7 @@ from collections import Counter
 
 from daskfacesr import limits
 from daskfacesr.cluster import driver_memory
-from daskfacesr.console import gibibytes, log
+from daskfacesr.console import format_gib, log
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Size
 from daskfacesr.models.model import Model
@@ -14,7 +14,7 @@ from daskfacesr.models.recipe import Recipe
 
 def require_face_size(size: Size, what: str) -> None:
     if max(size) > limits.LARGEST_FACE_SIDE:
-        needed = gibibytes(size.pixels * 8000)
+        needed = format_gib(size.pixels * 8000)
         raise Refused(
             f"{what} are {size}, over the limit of {limits.LARGEST_FACE_SIDE} pixels a side; "
             f"fitting on them needs about {needed} of memory. Reduce them with jobs.ingest "
@@ -43,11 +43,11 @@ def check_bank(
         reason = (
             f"the limit is {limit // large.pixels:,} faces of that size"
             if held > limit
-            else f"this machine has {gibibytes(driver_memory())}"
+            else f"this machine has {format_gib(driver_memory())}"
         )
         raise Refused(
             f"Fitting {method.name} on the {count:,} faces of {size} in {what} needs about "
-            f"{gibibytes(needed)} of memory, and {reason}. Use fewer or smaller faces."
+            f"{format_gib(needed)} of memory, and {reason}. Use fewer or smaller faces."
         )
     if large != size:
         log.info(

@@ -27,7 +27,7 @@ from daskfacesr.pipeline.inputs import InputData, input_root
 from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.output import Overwrite
 from daskfacesr.pipeline.readers import OwnSize
-from daskfacesr.pipeline.restore import Restore, Share
+from daskfacesr.pipeline.restore import InputChunk, Restore
 from daskfacesr.store.schema import Schema
 from daskfacesr.store.store import Store
 
@@ -145,11 +145,11 @@ class Shrink(Restore):
         small = size.reduced(self.degradation.scale)
         return small if small.pixels else None
 
-    def _read(self, item: Share) -> Rows:
+    def _read(self, item: InputChunk) -> Rows:
         truth, scale = super()._read(item), self.degradation.scale
         return self.given.beside(truth, item.rows, scale, is_small=True) if self.given else truth
 
-    def _restored(
+    def _restore_and_score(
         self, faces: Faces, known: Columns, rows: Array, watch: Stopwatch
     ) -> tuple[Faces, Columns]:
         truth = truth_for(faces, self.degradation.scale)
@@ -175,7 +175,7 @@ class Compete(Restore):
         checks = ["small_crc", *(["partner_crc"] if self.outside else [])]
         return Schema(shape, dict.fromkeys(checks, "uint32"), super().schema(shape).scores)
 
-    def _read(self, item: Share) -> Rows:
+    def _read(self, item: InputChunk) -> Rows:
         truth, small = super()._read(item), self.small.read(item.rows)
         require_readable(self.small, small.columns["status"][truth.ok])
         more = {name: small.columns[name] for name in ("status", *self.small.schema.scores)}
@@ -186,7 +186,7 @@ class Compete(Restore):
             return found
         return self.outside.beside(found, item.rows, self.degradation.scale, is_small=False)
 
-    def _restored(
+    def _restore_and_score(
         self, faces: Faces, known: Columns, rows: Array, watch: Stopwatch
     ) -> tuple[Faces, Columns]:
         small, scores = np.stack([*known["small"]]), {}
@@ -196,7 +196,7 @@ class Compete(Restore):
             with watch("restore"):
                 images = self.model.plain(small)
         else:
-            images, reported = self._enlarged(small, rows, watch, known)
+            images, reported = self._run_model(small, rows, watch, known)
             scores = (
                 reported if self.model.recipe.method.learns or not self.model.large_size else {}
             )

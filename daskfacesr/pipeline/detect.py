@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from daskfacesr.cluster import Cluster
-from daskfacesr.console import counted, log
+from daskfacesr.console import log, pluralize
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.imaging.boxes import HEAD, is_large
 from daskfacesr.imaging.color import over_white
@@ -131,9 +131,9 @@ def count_photos(photos: Store) -> tuple[int, int]:
     empty = int(((columns["status"] == OK) & (columns["faces"] == 0)).sum())
     log.info(
         "%s in %s, of which %s none.",
-        counted(int(columns["faces"].sum()), "face"),
-        counted(photos.count, "photo"),
-        counted(empty, "has", "have"),
+        pluralize(int(columns["faces"].sum()), "face"),
+        pluralize(photos.count, "photo"),
+        pluralize(empty, "has", "have"),
     )
     return photos.count, empty
 
@@ -154,9 +154,10 @@ def plan_crops(
         if plan.stored.empty and useful < (fewest := FEWEST_PEOPLE if is_bank else 1):
             raise Refused(
                 f"{listing.root} has too few large faces to "
-                f"{'learn from' if is_bank else 'score'}: it takes {counted(fewest, 'photo')} with "
-                f"a sharp face {WIDTH_OF_LARGE_FACE} pixels wide or more, and it has {useful}. Add "
-                "such photos, or just restore with the ready model, which needs none."
+                f"{'learn from' if is_bank else 'score'}: it takes {pluralize(fewest, 'photo')} "
+                f"with a sharp face {WIDTH_OF_LARGE_FACE} pixels wide or more, and it has "
+                f"{useful}. Add such photos, or just restore with the ready model, which needs "
+                "none."
             )
     sides = [max(box[2:4]) for box in usable["cut"]]
     row_bytes = 3 * np.square(np.clip(sides, 0, reader.widest_face or 1e4) * HEAD)
@@ -203,5 +204,5 @@ def _make_crop_rows(photos: Store, plan: FilePlan) -> pd.DataFrame:
             elif not scale or (is_large(box, scale) and number not in blurred):
                 faces.append((at, f"#{number}", box, ""))
     if scale and left_out:
-        log.info("Left out %s, too blurred or worn to be true.", counted(left_out, "large face"))
+        log.info("Left out %s, too blurred or worn to be true.", pluralize(left_out, "large face"))
     return make_face_rows(plan.files, faces)

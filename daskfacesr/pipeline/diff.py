@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from daskfacesr.imaging.batches import evenly
+from daskfacesr.imaging.batches import pick_evenly
 from daskfacesr.imaging.types import Array
 
 
@@ -70,7 +70,7 @@ def is_same_input(stored_row: pd.Series, count: int, compare: Callable[[pd.Serie
     if (shared := stored_row[stored_row >= 0]).empty:
         return not count
     # Rows that lie close together are cheap to read.
-    sample = shared.iloc[evenly(min(len(shared), 4096), 32)]
+    sample = shared.iloc[pick_evenly(min(len(shared), 4096), 32)]
     return bool(np.mean(compare(sample)) * len(shared) > count / 2)
 
 

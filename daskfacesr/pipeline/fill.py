@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from daskfacesr.cluster import Cluster, Crashed, Stopwatch, explain_crash
-from daskfacesr.console import counted, log, progress
+from daskfacesr.console import log, pluralize, show_progress
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.types import strings
 from daskfacesr.io.location import Location
@@ -144,7 +144,9 @@ def is_settled(store: Store, index: int, input_version: str) -> bool:
 def fill(step: Step[Any], store: Store, tasks: Tasks, cluster: Cluster) -> Summary:
     """Bring the chunks in `tasks` up to date, and mark the store as finished."""
     with cluster.share(step):  # it holds the model, which both checking and writing need
-        return _write_tasks(step, store, stale_tasks(Filler(step, store), tasks, cluster), cluster)
+        return _write_tasks(
+            step, store, find_stale_tasks(Filler(step, store), tasks, cluster), cluster
+        )
 
 
 def _write_tasks(step: Step[Any], store: Store, tasks: Tasks, cluster: Cluster) -> Summary:
@@ -153,7 +155,7 @@ def _write_tasks(step: Step[Any], store: Store, tasks: Tasks, cluster: Cluster) 
     if tasks:
         if done:
             log.info(
-                "%s of %s already done.", f"{len(done):,}", counted(len(store.chunks), "chunk")
+                "%s of %s already done.", f"{len(done):,}", pluralize(len(store.chunks), "chunk")
             )
         # Files that are missing or cut short must not pass for rows that can be kept.
         store.book.discard(set(store.book.indices()) - store.receipts.keys())
@@ -176,7 +178,7 @@ def _write_tasks(step: Step[Any], store: Store, tasks: Tasks, cluster: Cluster) 
     return summary
 
 
-def stale_tasks(filler: Filler[Any], tasks: Tasks, cluster: Cluster) -> Tasks:
+def find_stale_tasks(filler: Filler[Any], tasks: Tasks, cluster: Cluster) -> Tasks:
     """Return the tasks without the chunks that are right as they are."""
     store = filler.store
 
@@ -224,7 +226,7 @@ def track_progress(
     began = time.monotonic()
     with (
         cluster.publish_gauges(label, output.name, read_gauges),
-        progress(label, total, unit, tally.faces) as show,
+        show_progress(label, total, unit, tally.faces) as show,
     ):
         for receipt in receipts:
             new.append(receipt)

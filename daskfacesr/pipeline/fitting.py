@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from daskfacesr.console import counted, log, progress
+from daskfacesr.console import log, pluralize, show_progress
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Size
 from daskfacesr.methods.pairs import Pairs
@@ -94,8 +94,8 @@ def fit_or_reuse(bank: Bank, recipe: Recipe, saved: Output | None) -> Model:
             return read_model(saved.location)
 
     recipe.method.require_fit()
-    people = counted(len(set(bank.subjects.tolist())), "person", "people")
-    log.info("Fitting %s on %s of %s.", recipe.method.name, counted(len(bank), "face"), people)
+    people = pluralize(len(set(bank.subjects.tolist())), "person", "people")
+    log.info("Fitting %s on %s of %s.", recipe.method.name, pluralize(len(bank), "face"), people)
     began, checkpoint = time.monotonic(), None
     if saved and saved.location.is_local:
         checkpoint = Path(saved.location.url, groups.BOOKKEEPING, groups.CHECKPOINT)
@@ -137,7 +137,7 @@ def _show_steps() -> Iterator[Callable[[int, int], None]]:
 
         def show(done: int, total: int) -> None:
             if not bars:
-                bars.append(exits.enter_context(progress("fit", total, "steps", done)))
+                bars.append(exits.enter_context(show_progress("fit", total, "steps", done)))
             bars[0](done)
 
         yield show

@@ -17,11 +17,11 @@ import numpy as np
 import pandas as pd
 
 from daskfacesr.cluster import Cluster, Stopwatch, driver_memory
-from daskfacesr.console import counted, log
+from daskfacesr.console import log, pluralize
 from daskfacesr.errors import BadImage, Refused
-from daskfacesr.evaluate.subjects import announce_people, subjects_of
+from daskfacesr.evaluate.subjects import announce_people, find_subjects
 from daskfacesr.imaging.align import POINT_NAMES, template
-from daskfacesr.imaging.batches import evenly
+from daskfacesr.imaging.batches import pick_evenly
 from daskfacesr.imaging.types import Array, Size
 from daskfacesr.io.decode import has_image_suffix
 from daskfacesr.io.files import BROKEN_LINK, File, version_of
@@ -139,7 +139,9 @@ class FilePlan:
         marks = {name: version ^ zlib.crc32(name.encode()) for name, version in pairs}
         known = {*self._read_not_images()}
         dropped = {name for name, mark in marks.items() if mark in known}
-        chosen = unread.index[evenly(len(unread), sample or len(unread)) if sizes or color else []]
+        chosen = unread.index[
+            pick_evenly(len(unread), sample or len(unread)) if sizes or color else []
+        ]
         wanted = unread.loc[doubtful.index.union(chosen)]
         found = survey(
             self.listing.reader, wanted[~wanted["name"].isin(dropped)], sizes, self.cluster
@@ -167,13 +169,13 @@ class FilePlan:
         for note in self.listing.notes:
             log.info("%s", note)
         if skipped := self.listing.skipped + len(self._not_images):
-            things = counted(skipped, "file or folder", "files or folders")
+            things = pluralize(skipped, "file or folder", "files or folders")
             log.info("Skipped %s: system files, captions or not images.", things)
         if summary.faces_computed and (stacks := np.flatnonzero(store.column("frames") > 1)).size:
             log.warning(
                 "Only the first frame was read of %s with several, such as %s. Save the others as "
                 "files of their own.",
-                counted(len(stacks), "file"),
+                pluralize(len(stacks), "file"),
                 store.labels(slice(stacks[0], stacks[0] + 1))["name"][0],
             )
         problems = self._find_problems(store)
@@ -388,7 +390,7 @@ def plan_one_size(plan: FilePlan, size: Size | None = None) -> Layout:
     face = Size(*before[:2]) if before else size or _find_common_size(found, root)
     require_face_size(face, f"The images in {root}")
     shape = (*face, 3) if found.has_color else before or tuple(face)
-    people = subjects_of(plan.rows["photo"].tolist(), plan.spec.subjects)
+    people = find_subjects(plan.rows["photo"].tolist(), plan.spec.subjects)
     announce_people(root.name, len(people), len(set(people)))
     points = dict(zip(POINT_NAMES, template(face, plan.spec.landmarks).tolist(), strict=False))
     reader, sizes = OneSize(shape=shape, resizes=size is not None), Counter({face: len(people)})

@@ -19,7 +19,7 @@ from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import relabel, require_match
 from daskfacesr.imaging.types import Size
 from daskfacesr.io.files import FileReader
-from daskfacesr.io.listing import Listing, Paths, root_of
+from daskfacesr.io.listing import Listing, Paths, find_root
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import ArraySource, Shape, Source
 from daskfacesr.models.recipe import Recipe
@@ -42,13 +42,13 @@ def parse_input(given: Any) -> InputData:
     if str(getattr(given, "store_path", "")).startswith("file://"):
         given = str(given.store_path)  # an open zarr array, which workers can read themselves
     if isinstance(given, str | os.PathLike):
-        root_of(location := Location.parse(given))
+        find_root(location := Location.parse(given))
         return location
     if hasattr(given, "shape") or hasattr(given, "data_vars"):
         return ArraySource(given, compute_array)
     items = list(given) if hasattr(given, "__iter__") else [given]
     if all(isinstance(item, str | os.PathLike) for item in items):
-        root_of(locations := [Location.parse(item) for item in items])
+        find_root(locations := [Location.parse(item) for item in items])
         return locations
     if len({getattr(item, "shape", None) for item in items}) == 1 and hasattr(items[0], "shape"):
         return ArraySource(np.stack(items), compute_array)
@@ -59,7 +59,7 @@ def parse_input(given: Any) -> InputData:
 
 
 def input_root(given: InputData | None) -> Location | None:
-    return None if given is None or isinstance(given, ArraySource) else root_of(given)
+    return None if given is None or isinstance(given, ArraySource) else find_root(given)
 
 
 def require_apart(output: Location, *inputs: InputData | None) -> None:

@@ -33,7 +33,7 @@ from daskfacesr.pipeline.mirror import Mirror
 from daskfacesr.pipeline.output import Output, claim
 from daskfacesr.pipeline.overlap import Overlap, require_unseen
 from daskfacesr.pipeline.readers import OwnSize
-from daskfacesr.pipeline.restore import Restore, carried_columns
+from daskfacesr.pipeline.restore import Restore, select_carried_columns
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.bank import Bank
@@ -129,7 +129,9 @@ class Job:
             scoring=self.scoring,
             subjects=spec.subjects,
             frame=self.frame,
-            carried=carried_columns(source.schema.extra if isinstance(source, Store) else {}),
+            carried=select_carried_columns(
+                source.schema.extra if isinstance(source, Store) else {}
+            ),
         )
         cluster, is_side_store = self.opener.cluster, self.faces.summary is not None
         prune = self.prune or self.leave_one_out  # its result is of the bank as it is now

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from daskfacesr.cluster import Stopwatch
-from daskfacesr.console import counted, log
+from daskfacesr.console import log, pluralize
 from daskfacesr.imaging.types import strings
 from daskfacesr.io.source import OK, Columns, Rows
 from daskfacesr.pipeline.fill import Step
@@ -51,6 +51,6 @@ def report_problems(problems: Mapping[str, str]) -> None:
         log.warning(
             "%s can no longer be used, so the earlier result is kept:\n%s\nPut each back, or "
             "delete it and add --prune.",
-            counted(len(problems), "file"),
+            pluralize(len(problems), "file"),
             "\n".join(f"  {name}: {problems[name]}" for name in sorted(problems)[:_MOST_NAMED]),
         )

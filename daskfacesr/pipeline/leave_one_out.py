@@ -14,15 +14,15 @@ import numpy as np
 
 from daskfacesr.caching import cached_property
 from daskfacesr.cluster import Cluster, Crashed, Stopwatch, explain_crash
-from daskfacesr.console import progress
+from daskfacesr.console import show_progress
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.types import Array, Faces
 from daskfacesr.io.source import Source
 from daskfacesr.methods.pairs import Pairs
-from daskfacesr.models.model import Model, Restored, fold_models
+from daskfacesr.models.model import Model, Restored, make_fold_fitter
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.pipeline.mirror import Mirror
-from daskfacesr.pipeline.restore import small_and_truth
+from daskfacesr.pipeline.restore import make_pair
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.bank import Bank
 from daskfacesr.store.held_out import HeldOutFolds
@@ -57,7 +57,7 @@ def leave_each_out(
     ).tolist():
         faces = bank[np.arange(len(bank))]
         job = FitFolds(model, faces, bank.rows, folds, small or bank.source, bool(small), kept)
-        with progress("fit-folds", len(needed), "folds") as show:
+        with show_progress("fit-folds", len(needed), "folds") as show:
             results = cluster.map("fit-folds", job.hold_out, dict.fromkeys(needed))
             for done, (fold, result) in enumerate(results, 1):
                 if isinstance(result, Crashed):
@@ -94,7 +94,7 @@ class FitFolds:
         watch, person = Stopwatch(), self.folds == fold
         with watch("read"):
             faces = np.asarray(self.probes.take(self.bank_rows[person]).images)
-            small, _ = small_and_truth(faces, None if self.are_small else self.recipe.degradation)
+            small, _ = make_pair(faces, None if self.are_small else self.recipe.degradation)
         with watch("fit"):
             self.recipe.method.require_fit()
             model = self._without(person).with_options(self.unfitted.strength, self.unfitted.device)
@@ -111,7 +111,7 @@ class FitFolds:
 
     @cached_property
     def _without(self) -> Callable[[Array], Model]:
-        return fold_models(self.recipe.method, Pairs(self.bank, self.recipe.degradation))
+        return make_fold_fitter(self.recipe.method, Pairs(self.bank, self.recipe.degradation))
 
 
 @dataclass(frozen=True)

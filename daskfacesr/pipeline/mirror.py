@@ -13,11 +13,11 @@ from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.types import Array, Size
 from daskfacesr.io.source import OK, Shape, Source
 from daskfacesr.pipeline.diff import diff, is_same_input, make_index
-from daskfacesr.pipeline.fill import Chunk, Filler, Tasks, fill, is_settled, stale_tasks
+from daskfacesr.pipeline.fill import Chunk, Filler, Tasks, fill, find_stale_tasks, is_settled
 from daskfacesr.pipeline.keep_good import PROBLEM, KeepGoodRows, report_problems
 from daskfacesr.pipeline.output import Output, Overwrite, choose_chunk_size, shape_holding
 from daskfacesr.pipeline.rebuild import add_prefix
-from daskfacesr.pipeline.restore import Restore, Share
+from daskfacesr.pipeline.restore import InputChunk, Restore
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.schema import PENDING, TEXT
@@ -80,7 +80,7 @@ class Mirror:
 
     def stale_chunks(self, step: Restore, input_version: Callable[[slice], str]) -> list[int]:
         """Return the chunks that `fill` would write."""
-        tasks = stale_tasks(Filler(step, self.table), self._tasks(input_version), self.cluster)
+        tasks = find_stale_tasks(Filler(step, self.table), self._tasks(input_version), self.cluster)
         return [chunk.number for chunks in tasks.values() for chunk in chunks]
 
     def fill(
@@ -119,7 +119,7 @@ class Mirror:
         for group in groups.values():
             start, stop = group[0][1].start, group[-1][1].stop
             part = source.part(slice(start, max(stop, start + 1)))
-            tasks[group[0][0]] = [Chunk(i, Share(part, r), input_version(r)) for i, r in group]
+            tasks[group[0][0]] = [Chunk(i, InputChunk(part, r), input_version(r)) for i, r in group]
         return tasks
 
 

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from daskfacesr.cluster import Cluster
-from daskfacesr.console import gibibytes
+from daskfacesr.console import format_gib
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.types import Array
 from daskfacesr.io.archives import has_archive_suffix
@@ -154,7 +154,7 @@ def choose_chunk_size(count: int, row_bytes: int, largest: int, cluster: Cluster
         return max(1, min(longest, -(-count // tasks)))
     if (needed := min(asked, count) * row_bytes) > LARGEST_CHUNK_BYTES:
         raise Refused(
-            f"--chunk-size {asked} makes chunks of {gibibytes(needed)}, and a worker needs four "
+            f"--chunk-size {asked} makes chunks of {format_gib(needed)}, and a worker needs four "
             f"times that. Choose at most {LARGEST_CHUNK_BYTES // row_bytes}."
         )
     return max(1, min(asked, count))

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from daskfacesr.cluster import Cluster
-from daskfacesr.console import counted, log
+from daskfacesr.console import log, pluralize
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.copies import copied, signatures
 from daskfacesr.evaluate.subjects import relabel
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.color import luminance, split_alpha
 from daskfacesr.imaging.fingerprint import fingerprints, person_prints
 from daskfacesr.imaging.resample import crop_to_scale
@@ -55,9 +55,9 @@ def require_unseen(
     overlap: Overlap, source: Source, earlier: Store | None, cluster: Cluster
 ) -> None:
     """Refuse test faces that are in the bank. Rows that `earlier` has restored are skipped."""
-    blocks = list(spans(source.count, source.block))
+    blocks = list(split_rows(source.count, source.block))
     if earlier and isinstance(source, Store):
-        chunks = enumerate(spans(source.count, earlier.chunk_size))
+        chunks = enumerate(split_rows(source.count, earlier.chunk_size))
         blocks = [rows for at, rows in chunks if not is_settled(earlier, at, source.version(rows))]
     parts = {index: source.part(rows) for index, rows in enumerate(blocks)}
     shared = cluster.map_all("check-overlap", overlap.compare, parts).values()
@@ -66,5 +66,5 @@ def require_unseen(
         log.warning(
             "Warning: the test faces and the bank share the names of %s. If these are the same "
             "people the score is flattered: use --leave-one-out.",
-            counted(len(people), "person", "people"),
+            pluralize(len(people), "person", "people"),
         )

@@ -14,9 +14,9 @@ from PIL import Image
 
 from daskfacesr.cluster import Cluster, Stopwatch
 from daskfacesr.errors import BadImage
-from daskfacesr.evaluate.subjects import subjects_of
+from daskfacesr.evaluate.subjects import find_subjects
 from daskfacesr.imaging.align import align
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.boxes import LANDMARK_COLUMNS, window
 from daskfacesr.imaging.resample import cover
 from daskfacesr.imaging.types import Faces, Size, strings
@@ -147,7 +147,7 @@ class ReadFiles:
         positions = item["position"].to_numpy()
         names, subjects = (strings([""] * (positions.max(initial=-1) + 1)) for _ in range(2))
         names[positions] = item["name"].tolist()
-        subjects[positions] = subjects_of(item["photo"].tolist(), self.subjects)
+        subjects[positions] = find_subjects(item["photo"].tolist(), self.subjects)
         return {"name": names, "subject": subjects}
 
     def _read_file(
@@ -186,7 +186,7 @@ class ReadFiles:
         photos = [row.photo for row in rows]
         columns = {
             "name": strings([row.name for row in rows]),
-            "subject": strings(subjects_of(photos, self.subjects)),
+            "subject": strings(find_subjects(photos, self.subjects)),
             "photo": strings(photos),
             "stamp": np.array([row.version for row in rows]),
         }
@@ -219,7 +219,7 @@ class Survey:
 def survey(reader: FileReader, files: pd.DataFrame, needs_sizes: bool, cluster: Cluster) -> Survey:
     """Read the headers of an index's files. Without `needs_sizes`, stop once colour is found."""
     found, step = Survey(), min(4096, len(files) // (2 * max(1, cluster.threads)) + 1)
-    parts = dict(enumerate(files.iloc[span] for span in spans(len(files), step)))
+    parts = dict(enumerate(files.iloc[span] for span in split_rows(len(files), step)))
     results = dict(cluster.map("survey", partial(_survey_part, reader, needs_sizes), parts))
     for index in parts:
         # A part that kills its workers is left for the ingest to give up on.

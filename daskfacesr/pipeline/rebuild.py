@@ -7,8 +7,8 @@ from itertools import takewhile
 import numpy as np
 
 from daskfacesr.cluster import Cluster, Stopwatch
-from daskfacesr.evaluate.subjects import subjects_of
-from daskfacesr.imaging.batches import spans
+from daskfacesr.evaluate.subjects import find_subjects
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.types import Array, strings
 from daskfacesr.io.source import Columns
 from daskfacesr.pipeline.fill import Chunk, Filler
@@ -28,7 +28,7 @@ class Copy:
 
     def compute(self, item: Array, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
         rows = np.flatnonzero(item >= 0)
-        for part in spans(len(rows), self.table.block):
+        for part in split_rows(len(rows), self.table.block):
             with watch("read"):
                 found = self.table.take(item[rows[part]])
             # A failed row's black image is not carried into a store of mixed sizes.
@@ -38,7 +38,7 @@ class Copy:
                 columns |= {n: self.prefix + columns[n] for n in {"name", "photo"} & {*columns}}
                 files = columns.get("photo", columns["name"]).tolist()
                 pattern = self.table.attributes["settings"].get("subjects")
-                columns["subject"] = strings(subjects_of(files, pattern))
+                columns["subject"] = strings(find_subjects(files, pattern))
             yield Batch(rows[part], columns, images)
 
     def labels(self, item: Array) -> Columns:

@@ -11,13 +11,13 @@ from daskfacesr.cluster import Stopwatch
 from daskfacesr.evaluate.metrics import consistency
 from daskfacesr.evaluate.scores import Scoring
 from daskfacesr.evaluate.subjects import relabel
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.boxes import (
     LANDMARK_COLUMNS,
     Window,
     auto_scale,
     count_turns,
-    framed,
+    frame_head,
 )
 from daskfacesr.imaging.color import as_rgb, luminance, over_white, split_alpha
 from daskfacesr.imaging.degrade import Degradation
@@ -48,7 +48,7 @@ _BAND_PIXELS = 4 << 20
 _NO_LANDMARKS = "it has no landmarks to align it by; restore into a new output with --detect"
 
 
-class Share(NamedTuple):
+class InputChunk(NamedTuple):
     """A chunk's rows of the input, within the part that its task reads."""
 
     part: Part
@@ -60,7 +60,7 @@ class Share(NamedTuple):
         return slice(self.rows.start - start, self.rows.stop - start)
 
 
-def small_and_truth(faces: Faces, degradation: Degradation | None) -> tuple[Faces, Faces | None]:
+def make_pair(faces: Faces, degradation: Degradation | None) -> tuple[Faces, Faces | None]:
     """Return what the model is given, and what its result is scored against."""
     if degradation is None:
         return faces, None
@@ -112,7 +112,7 @@ class Restore:
         """Return the most rows that a chunk should hold, if each result has so many bytes."""
         return self.model.recipe.method.limit_chunk(row_bytes / 3 / self.model.recipe.scale**2)
 
-    def compute(self, item: Share, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
+    def compute(self, item: InputChunk, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
         with watch("read"):
             found = self._read(item)
             rows = _find_changed(found, old, item.part)
@@ -121,7 +121,7 @@ class Restore:
             batch = found[slice(part[0], part[-1] + 1) if is_run else part]
             yield Batch(part, *self._restore_batch(batch, item.rows.start + part, watch))
 
-    def labels(self, item: Share) -> Columns:
+    def labels(self, item: InputChunk) -> Columns:
         columns = item.part.source.labels(item.part.rows)
         return self._select_labels({name: values[item.within] for name, values in columns.items()})
 
@@ -138,7 +138,7 @@ class Restore:
         }
         return {name: "uint8" for name, is_wanted in wanted.items() if is_wanted}
 
-    def _read(self, item: Share) -> Rows:
+    def _read(self, item: InputChunk) -> Rows:
         found = item.part.content[item.within]
         columns = self._select_labels(found.columns)
         columns["source_crc"] = np.where(found.ok, checksums(found.images), 0)
@@ -175,7 +175,7 @@ class Restore:
                 columns["status"][positions] = step._explain_refusal(size)
                 continue
             known = {name: values[positions] for name, values in found.columns.items()}
-            restored, scores = step._restored(faces, known, rows[positions], watch)
+            restored, scores = step._restore_and_score(faces, known, rows[positions], watch)
             for name, values in scores.items():
                 columns.setdefault(name, np.full(count, np.nan, np.float32))[positions] = values
             if len(positions) == count and not self._is_of_photos:
@@ -205,13 +205,13 @@ class Restore:
                 ):
                     yield step, positions[group], faces
 
-    def _restored(
+    def _restore_and_score(
         self, faces: Faces, known: Columns, rows: Array, watch: Stopwatch
     ) -> tuple[Faces, Columns]:
         """Restore and score faces of one size. `known` holds the columns that `_read` gave."""
         with watch("degrade" if self.degradation else "read"):
-            small, truth = small_and_truth(faces, self.degradation)
-        images, scores = self._enlarged(small, rows, watch, known)
+            small, truth = make_pair(faces, self.degradation)
+        images, scores = self._run_model(small, rows, watch, known)
         kept = scores.get("kept", np.zeros(len(small))) * self._is_of_photos
         if kept.all():
             return images, scores
@@ -224,7 +224,7 @@ class Restore:
                 scores |= {f"{name}_bicubic": values for name, values in plain.items()}
         return images, scores
 
-    def _enlarged(
+    def _run_model(
         self, small: Faces, rows: Array, watch: Stopwatch, known: Columns | None = None
     ) -> Restored:
         if self.stand_in:
@@ -241,7 +241,7 @@ class Restore:
         reduce, scale = (self.degradation or model.recipe.degradation).operator, model.recipe.scale
         # A huge image is measured in bands, to bound the scratch memory.
         squares = np.zeros(len(small))
-        for rows in spans(given.shape[1], _BAND_PIXELS // (scale * images.shape[2])):
+        for rows in split_rows(given.shape[1], _BAND_PIXELS // (scale * images.shape[2])):
             band = _drop_alpha(images[:, scale * rows.start : scale * rows.stop])
             error = consistency(band, given[:, rows], reduce(Size.of(band)))
             squares += (rows.stop - rows.start) * error.astype(float) ** 2
@@ -258,7 +258,7 @@ class Restore:
         turns = int(count_turns(hints.landmarks)[0])
         size = Size(*self.frame[:: -1 if turns % 2 else 1])
         crop = Window(0, 0, *found.images[row].shape[:2])
-        return np.rot90(framed(image, crop, hints.boxes[0], size), turns).copy()
+        return np.rot90(frame_head(image, crop, hints.boxes[0], size), turns).copy()
 
     def _explain_refusal(self, size: Size) -> str:
         if self.degradation:
@@ -271,7 +271,7 @@ class Restore:
         return f"it is {size}, and this model takes {self.model.takes}"
 
 
-def carried_columns(available: Mapping[str, str]) -> dict[str, str]:
+def select_carried_columns(available: Mapping[str, str]) -> dict[str, str]:
     """Return the input's columns that say where in a photo each face came from."""
     return {name: kind for name, kind in CROP_COLUMNS.items() if name in available}
 

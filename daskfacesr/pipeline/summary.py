@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from math import nan
 
-from daskfacesr.console import counted, log
+from daskfacesr.console import log, pluralize
 
 SOME_FACES_FAILED = 3
 _UNLIKE, _LITTLE_TRUST = 1.8, 0.5
@@ -65,7 +65,7 @@ def format_bytes(count: float) -> str:
 def describe_faces(summary: Summary) -> str:
     """Say what became of all the faces, whichever run computed them."""
     faces = summary.faces - summary.failed  # a row that failed may be a file with no face at all
-    text = f"{counted(faces, 'face')}: {faces - summary.kept:,} restored"
+    text = f"{pluralize(faces, 'face')}: {faces - summary.kept:,} restored"
     if summary.kept:
         text += f", {summary.kept:,} left alone as sharp already"
     if earlier := min(faces, summary.faces - summary.faces_computed):
@@ -102,14 +102,14 @@ def describe_scores(means: dict[str, float], method: str) -> list[str]:
 
 
 def describe_vanished(count: int) -> list[str]:
-    rows = counted(count, "row")
+    rows = pluralize(count, "row")
     return [f"Kept {rows} whose source has vanished. --prune removes such rows."] if count else []
 
 
 def describe_failures(failed: int, failures: list[list[str]], unit: str = "face") -> list[str]:
     if not failed:
         return []
-    lines = [f"{counted(failed, unit)} failed:"]
+    lines = [f"{pluralize(failed, unit)} failed:"]
     lines += [f"  {name}: {reason}" for name, reason in failures]
     if failed > len(failures):
         lines.append("  The others are in the status array, and in the metrics.csv of an export.")

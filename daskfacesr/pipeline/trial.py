@@ -33,7 +33,7 @@ from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.inputs import is_files
 from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.output import Overwrite
-from daskfacesr.pipeline.restore import small_and_truth
+from daskfacesr.pipeline.restore import make_pair
 from daskfacesr.pipeline.summary import format_bytes
 
 STAGES = "detect", "ingest", "hallucinate", "export"
@@ -201,7 +201,7 @@ class Trial:
         count = 1 if self.job.finder else max(1, _BATCH_PIXELS // Size(*face.shape[:2]).pixels)
         hints, watch = Hints(*(each.repeat(count, axis=0) for each in hints)), Stopwatch()
         with watch("hallucinate"):
-            small, truth = small_and_truth(face[None].repeat(count, axis=0), self.job.degradation)
+            small, truth = make_pair(face[None].repeat(count, axis=0), self.job.degradation)
             images, _ = model.restore(small, hints, enlarge_kept=not self.job.finder)
             if truth is not None:
                 self.job.scoring(images, truth), self.job.scoring(model.plain(small), truth)

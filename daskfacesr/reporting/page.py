@@ -9,8 +9,8 @@ import numpy as np
 from jinja2 import Environment, PackageLoader
 from PIL import Image
 
-from daskfacesr.console import counted
-from daskfacesr.imaging.batches import evenly
+from daskfacesr.console import pluralize
+from daskfacesr.imaging.batches import pick_evenly
 from daskfacesr.imaging.types import Array, Faces
 from daskfacesr.io.encode import encode
 from daskfacesr.reporting.charts import draw_curves, draw_histogram
@@ -61,8 +61,8 @@ def _describe_photos(group: ResultGroup) -> dict[str, Any]:
         return {}
     faces, widths = result.count_faces_per_photo(), result.column("width")[result.ok]
     said = (
-        f"{counted(int(faces.sum()), 'face')} in {counted(len(faces), 'photo')}, of which "
-        f"{counted(int((faces == 0).sum()), 'has', 'have')} none."
+        f"{pluralize(int(faces.sum()), 'face')} in {pluralize(len(faces), 'photo')}, of which "
+        f"{pluralize(int((faces == 0).sum()), 'has', 'have')} none."
     )
     if result.spec.is_scored:
         said += f" Fit to be reduced and scored: {len(widths):,}."
@@ -111,7 +111,7 @@ def _select(group: ResultGroup, facts: dict[str, Array]) -> list[Selection]:
     ]
     if "confidence" in facts:
         if not group.compared:
-            rows = find_lowest(facts["width"], None)[evenly(group.faces, _ACROSS_SIZES)]
+            rows = find_lowest(facts["width"], None)[pick_evenly(group.faces, _ACROSS_SIZES)]
             chosen[1:] = [Selection("Before and after", rows, "From the smallest face up.")]
         rows, note = find_lowest(facts["confidence"]), "Look here for things that are not faces."
         chosen.append(Selection("Least confident detections", rows, note, is_brief=True))

@@ -16,7 +16,7 @@ from daskfacesr.io.source import OK, Images
 from daskfacesr.methods.catalog import METHODS
 from daskfacesr.models.ready import READY
 from daskfacesr.pipeline.compare_steps import truth_for
-from daskfacesr.pipeline.restore import small_and_truth
+from daskfacesr.pipeline.restore import make_pair
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.store.opening import find_source, open_faces
 from daskfacesr.store.receipts import Tally
@@ -103,7 +103,7 @@ class Result:
         if (faces := self._read_unchanged("input", "source_crc", rows)) is None:
             return None
         if not self.has("small_crc"):
-            pairs = (small_and_truth(face[None], self.spec.degrading) for face in faces)
+            pairs = (make_pair(face[None], self.spec.degrading) for face in faces)
             return [Given(small[0], None if truth is None else truth[0]) for small, truth in pairs]
         if (small := self._read_unchanged("small", "small_crc", rows)) is None:
             return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from daskfacesr.console import counted, printable
+from daskfacesr.console import escape_controls, pluralize
 from daskfacesr.evaluate.scores import CONVENTIONS, SCORES, ScoreInfo
 from daskfacesr.reporting.ranking import ResultGroup
 from daskfacesr.store.metrics_table import as_text
@@ -40,12 +40,12 @@ def write_notes(groups: Sequence[ResultGroup], table: pd.DataFrame) -> list[str]
 
 def describe(group: ResultGroup) -> str:
     """Say which faces a group's means are of, how they were scored, and what the bank was."""
-    spec, faces = group.spec, counted(group.faces, "face")
+    spec, faces = group.spec, pluralize(group.faces, "face")
     if group.compared:
         origin = f"reduced by {by}" if (by := spec.applied_degradation) else "from given inputs"
         border = f", less a border of {spec.border} px" if spec.border else ""
         said = [
-            f"{group.title}: {faces} of {counted(group.people, 'person', 'people')}, {origin}.",
+            f"{group.title}: {faces} of {pluralize(group.people, 'person', 'people')}, {origin}.",
             f"Scores: means over faces, on {CONVENTIONS[spec.convention]}{border}.",
             *["At scale 1, bicubic is the input itself."] * (spec.scale == 1),
         ]
@@ -116,7 +116,7 @@ def format_terminal(groups: Sequence[ResultGroup]) -> str:
 
 
 def to_line(text: str) -> str:
-    return printable(text).replace("\n", " ")
+    return escape_controls(text).replace("\n", " ")
 
 
 def _list_scores(group: ResultGroup, better: str) -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from daskfacesr.cluster import Cluster, Crashed, Stopwatch, explain_crash
-from daskfacesr.console import counted, log
+from daskfacesr.console import log, pluralize
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.io.decode import decode
 from daskfacesr.io.location import Location
@@ -39,7 +39,7 @@ def write_export(sink: Sink, folder: ExportFolder, cluster: Cluster) -> Summary:
         folder.require_inside(plan.files["name"], origins)
         with cluster.share(sink):
             summary = _update(sink, folder, cluster, plan)
-    written = counted(summary.faces - summary.failed, sink.unit)
+    written = pluralize(summary.faces - summary.failed, sink.unit)
     log.info("%s has %s and metrics.csv.", folder.location, written)
     return summary
 
@@ -230,7 +230,7 @@ def _write_files(
 
     store, total, unit = writer.sink.store, len(plan.files), f"{writer.sink.unit}s"
     if 0 < len(todo) < total:
-        log.info("%s of %s already done.", f"{total - len(todo):,}", counted(total, "file"))
+        log.info("%s of %s already done.", f"{total - len(todo):,}", pluralize(total, "file"))
     done, to = {-1: make_receipt(-1, {})}, writer.folder.location
     summary = track_progress("export", to, len(tasks), done, receipts(), cluster, unit)
     for remark in sorted(remarks - {""}):
@@ -243,7 +243,7 @@ def _remove_files(writer: FileWriter, cluster: Cluster, files: pd.DataFrame) -> 
     if left := [*chain(*cluster.map_all("remove-files", writer.remove, tasks).values())]:
         log.warning(
             "Left %s that the export no longer needs, but that somebody has changed: %s",
-            counted(len(left), "file"),
+            pluralize(len(left), "file"),
             ", ".join(left[:5]),
         )
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.copies import signatures
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.color import luminance, with_channels
 from daskfacesr.imaging.fingerprint import person_prints
 from daskfacesr.imaging.resample import crop_to_scale
@@ -31,7 +31,7 @@ class Bank:
         self.names, self.subjects = labels["name"][self.rows], labels["subject"][self.rows]
 
         checksum, former, signed = hashlib.sha256(), hashlib.sha256(), []
-        for part in spans(len(self.rows), source.block):
+        for part in split_rows(len(self.rows), source.block):
             found: dict[int, tuple[Faces, Array]] = {}
             for where, batch in group_by_shape(source.take(self.rows[part]).images):
                 faces = np.ascontiguousarray(self._prepare(batch))
@@ -58,7 +58,7 @@ class Bank:
     def __getitem__(self, rows: Array) -> Faces:
         """Return the faces in `rows`, which count usable faces only."""
         faces = np.empty((len(rows), *self.shape[1:]), np.uint8)
-        for part in spans(len(rows), self.source.block):
+        for part in split_rows(len(rows), self.source.block):
             faces[part] = self._prepare(np.asarray(self.source.take(self.rows[rows[part]]).images))
         return faces
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.boxes import LANDMARK_COLUMNS
 from daskfacesr.imaging.types import Array
 from daskfacesr.io.source import Columns
@@ -53,7 +53,7 @@ def as_text(cell: str) -> str:
 
 def _blocks(columns: Columns, rows: Array) -> Iterator[Columns]:
     """Python's objects for a million rows at once would take far more memory than their text."""
-    for span in spans(len(rows), 2000):
+    for span in split_rows(len(rows), 2000):
         yield {name: values[rows[span]] for name, values in columns.items()}
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from daskfacesr.imaging import screens
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.boxes import is_large
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.resample import to_uint8
@@ -70,7 +70,7 @@ def assess(assessor: Callable[[Faces], Array], images: Faces) -> Assessment:
 
 def _assess_once(assessor: Callable[[Faces], Array], images: Faces) -> Assessment:
     """Run the assessor a tile at a time, and take the weighted mean of its votes."""
-    rows, columns = (list(spans(side, _ASSESSED_TILE)) for side in Size.of(images))
+    rows, columns = (list(split_rows(side, _ASSESSED_TILE)) for side in Size.of(images))
     maps = np.block([[assessor(_pad(images[:, y, x])) for x in columns] for y in rows])
     votes = maps[:, :3].reshape(len(maps), 3, -1)
     # However little each place of a sky or a wall weighs, together they would outvote a figure.

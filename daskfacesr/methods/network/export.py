@@ -14,7 +14,7 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.types import Faces, Size
 from daskfacesr.methods.network import engine
@@ -97,7 +97,7 @@ def read_weights(stored: bytes) -> dict[str, Tensor]:
 def quantise(exact: bytes, examples: Faces) -> bytes:
     """Put the learned layers in 8 bits, with the ranges that their values have on `examples`."""
     quantization, prepared = engine.quantization(), onnx.load_from_string(exact)
-    batches = spans(len(examples), batch_rows(Size.of(examples)))
+    batches = split_rows(len(examples), batch_rows(Size.of(examples)))
     feeds = ({INPUT: examples[rows]} for rows in batches)
     # Its own preparation has nothing to fold here, and without this mark it logs a warning.
     quantization.quant_utils.add_pre_process_metadata(prepared)

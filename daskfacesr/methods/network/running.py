@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from daskfacesr.imaging.batches import in_batches, spans
+from daskfacesr.imaging.batches import map_batches, split_rows
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Arrays, Restorer
 
@@ -38,7 +38,7 @@ def runner(graph: bytes | Array, device: str = "cpu", cell: int = 1) -> Restorer
         network = for_large() if Size.of(batch).pixels > _POOLED_PIXELS else for_small
         return network.run(None, {INPUT: batch})[0]
 
-    return lambda faces: in_batches(run, batch_rows(Size.of(faces), cell), faces)
+    return lambda faces: map_batches(run, batch_rows(Size.of(faces), cell), faces)
 
 
 def tiled(restore: Restorer, scale: int, cell: int = 1) -> Restorer:
@@ -53,7 +53,9 @@ def tiled(restore: Restorer, scale: int, cell: int = 1) -> Restorer:
         if size.pixels <= (side + 2 * reach) ** 2:
             return restore(faces)
         large = np.empty((len(faces), *size.enlarged(scale), 3), np.uint8)
-        tiles = product(range(len(faces)), spans(size.height, side), spans(size.width, side))
+        tiles = product(
+            range(len(faces)), split_rows(size.height, side), split_rows(size.width, side)
+        )
         for row, rows, columns in tiles:
             (read_y, keep_y, y), (read_x, keep_x, x) = (
                 _cuts(span, scale, reach) for span in (rows, columns)

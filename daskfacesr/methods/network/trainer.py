@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from daskfacesr.errors import RunFailed
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.methods.network.checkpoint import Checkpoint
 from daskfacesr.methods.network.modules import FAST_TYPE
 
@@ -79,7 +79,7 @@ def train(
         else:
             _adam_step(weight, gradient, momentum, tensors[f"squares/{name}"], rate, step)
 
-    shards = list(spans(schedule.batch, schedule.shard))
+    shards = list(split_rows(schedule.batch, schedule.shard))
     saved_at = time.monotonic()
     with _one_core_each(len(shards)) as pool:
         for step in range(done, schedule.steps):

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 from PIL import Image, ImageFilter
 
-from daskfacesr.imaging.batches import evenly
+from daskfacesr.imaging.batches import pick_evenly
 from daskfacesr.imaging.resample import bicubic, laplacian
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Arrays, Restorer
@@ -52,7 +52,7 @@ def fit_sharpness(pairs: Pairs, restore: Restorer) -> Array:
     Bank faces are blurred at full size, and a regression estimates by how much. Trust falls along
     the ramp of that estimate which costs sharp faces least and lets no blur lose to bicubic.
     """
-    faces = [Image.fromarray(face) for face in pairs.large[evenly(len(pairs), _FACES_A_BLUR)]]
+    faces = [Image.fromarray(face) for face in pairs.large[pick_evenly(len(pairs), _FACES_A_BLUR)]]
     filters = [ImageFilter.GaussianBlur(sigma * pairs.scale) for sigma in _BLURS]
     large = np.stack([np.asarray(face.filter(blur)) for blur in filters for face in faces])
     small = pairs.degradation(large)

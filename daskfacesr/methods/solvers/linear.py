@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.types import Array
 
 _ROUNDS = 4
@@ -66,7 +66,7 @@ def combine(weights: Array, faces: Array) -> Array:
     """Return `weights @ faces` in float32, one row per result, without a float copy of the bank."""
     total = np.zeros((len(weights), faces[0].size), np.float32)
     weights, pixels = weights.astype(np.float32), faces.reshape(len(faces), -1)
-    for rows, columns in product(spans(len(pixels), 256), spans(pixels.shape[1], 1024)):
+    for rows, columns in product(split_rows(len(pixels), 256), split_rows(pixels.shape[1], 1024)):
         total[:, columns] += weights[:, rows] @ pixels[rows, columns].astype(np.float32)
     return total
 

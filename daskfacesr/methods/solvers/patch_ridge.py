@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from daskfacesr.caching import cached_property
-from daskfacesr.imaging.batches import spans
+from daskfacesr.imaging.batches import split_rows
 from daskfacesr.imaging.patches import PATCH, Window, enlarged, rows_of
 from daskfacesr.imaging.types import Array
 from daskfacesr.methods.pairs import Pairs
@@ -42,7 +42,7 @@ class HighResidues:
             strip = self.large[:, rows.start * self.scale : rows.stop * self.scale]
             cells = np.ascontiguousarray(strip).view((np.void, self.scale))
             columns = np.empty((cells.shape[2], *cells.shape[:2]), cells.dtype)
-            for faces in spans(len(cells), _CACHED_BYTES // strip[0].size):
+            for faces in split_rows(len(cells), _CACHED_BYTES // strip[0].size):
                 columns[:, faces] = cells[faces].transpose(2, 0, 1)
             self._strip = rows.start, columns.view(np.uint8)
         return self._strip[1]

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from daskfacesr.imaging.batches import in_batches, spans
+from daskfacesr.imaging.batches import map_batches, split_rows
 from daskfacesr.imaging.patches import PatchGrid, enlarged, rows_of
 from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
@@ -35,7 +35,7 @@ class PositionPatches(Method):
         def restore(batch: Faces) -> Faces:
             return to_uint8(by_position(self.blend, batch, arrays["small"], arrays["large"]))
 
-        return partial(in_batches, restore, BATCH)
+        return partial(map_batches, restore, BATCH)
 
     def memory(self, count: int, large: Size, scale: int) -> int:
         return 4 * count * large.pixels
@@ -51,7 +51,7 @@ def by_position(
         window = enlarged(patch, scale)
         inputs, bank = (rows_of(stack, patch).astype(np.float64) for stack in (faces, small))
         targets = rows_of(large, window).astype(np.float32)
-        for rows in spans(len(faces), max(32, _CACHED_WEIGHTS // len(bank))):
+        for rows in split_rows(len(faces), max(32, _CACHED_WEIGHTS // len(bank))):
             blended = blend(inputs[rows], bank, targets)
             out[rows, window[0], window[1]] += blended.reshape(-1, *share.shape) * share
     return out

@@ -10,7 +10,7 @@ neither changes a pixel.
 
 import numpy as np
 
-from daskfacesr.imaging.batches import evenly
+from daskfacesr.imaging.batches import pick_evenly
 from daskfacesr.imaging.types import Array, Faces
 from daskfacesr.methods.method import Arrays
 from daskfacesr.methods.solvers.tiles import gather_features
@@ -29,7 +29,7 @@ def factor_tiles(arrays: Arrays, examples: Faces, codes: int) -> Arrays:
     weights = arrays["tile_weights"].copy()
     weights[:, :, -1:] += np.concatenate([moved, moved @ axes, [0]])[chosen][:, :, None] @ weights
 
-    features = gather_features(whole, examples[evenly(len(examples), _EXAMPLES)])
+    features = gather_features(whole, examples[pick_evenly(len(examples), _EXAMPLES)])
     rows = (
         _factor_row(*row, features, codes, axes.shape[1])
         for row in zip(chosen, weights, strict=True)

@@ -6,7 +6,7 @@ face's global scores and a constant, so restoring is one gather and one product 
 
 import numpy as np
 
-from daskfacesr.imaging.batches import even_spans
+from daskfacesr.imaging.batches import split_evenly
 from daskfacesr.imaging.patches import PATCH, STRIDE, Window, patch_starts
 from daskfacesr.imaging.resample import levels
 from daskfacesr.imaging.types import Array, Faces, Size
@@ -99,7 +99,7 @@ def apply_tiles(arrays: dict[str, Array], faces: Faces) -> Faces:
     line, whole = np.dtype((np.void, side)), large.width // side
     left, right = out[..., : whole * side].view(line), out[..., whole * side :]
     rest = np.dtype((np.void, max(1, right.shape[2])))
-    for batch in even_spans(len(faces), _BATCH):
+    for batch in split_evenly(len(faces), _BATCH):
         small = faces[batch]
         features = gather_features(arrays, small if softening is None else soften(softening, small))
         for row, chosen in enumerate(arrays["tile_features"]):
