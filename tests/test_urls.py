@@ -70,8 +70,9 @@ def sftp(tmp_path, monkeypatch):
         def validate_password(self, name, password):
             return (name, password) == ("ann", "test")
 
+    keys = [asyncssh.generate_private_key("ssh-ed25519")]
+
     async def listen():
-        keys = [asyncssh.generate_private_key("ssh-ed25519")]
         files = partial(asyncssh.SFTPServer, chroot=bytes(tmp_path))
         return await asyncssh.listen(
             "127.0.0.1", 0, server_host_keys=keys, server_factory=Login, sftp_factory=files
@@ -82,8 +83,22 @@ def sftp(tmp_path, monkeypatch):
     loop = asyncio.new_event_loop()
     server = loop.run_until_complete(listen())
     threading.Thread(target=loop.run_forever, daemon=True).start()
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home"))
+    (home / ".ssh").mkdir(parents=True)
+    known = f"[127.0.0.1]:{server.get_port()} {keys[0].export_public_key().decode()}"
+    (home / ".ssh" / "known_hosts").write_text(known)
     yield f"sftp://ann@127.0.0.1:{server.get_port()}"
     loop.call_soon_threadsafe(server.close)
+
+
+def test_an_sftp_server_with_an_unknown_key_is_sent_nothing(sftp, unseen, tmp_path):
+    (tmp_path / "home" / ".ssh" / "known_hosts").write_text("")
+    with pytest.raises((daskfacesr.Refused, daskfacesr.RunFailed, OSError), match="known_hosts"):
+        daskfacesr.ingest(write_folder(tmp_path / "in", unseen[:2]), f"{sftp}/out.zarr")
+    assert not (tmp_path / "out.zarr").exists()
+    shutil.make_archive(tmp_path / "in", "zip", tmp_path / "in")
+    with pytest.raises((daskfacesr.Refused, daskfacesr.RunFailed, OSError), match="known_hosts"):
+        daskfacesr.ingest(f"zip://*.png::{sftp}/in.zip", tmp_path / "out.zarr")
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar"])

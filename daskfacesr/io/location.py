@@ -114,8 +114,11 @@ class Location:
         top, path, container = self._split()
         # A cached listing would hide the receipts that workers have written since. Some clients
         # pass an option that they do not know on to their connection, so not all get this one.
-        is_async = fsspec.get_filesystem_class(top.partition(":")[0]).async_impl
-        options = {"use_listings_cache": False} if is_async else {}
+        is_async = fsspec.get_filesystem_class(protocol := top.partition(":")[0]).async_impl
+        options: dict[str, Any] = {"use_listings_cache": False} if is_async else {}
+        if over_ssh := re.search(r"(?:^|::)(sftp|ssh)://", top + container):
+            policy = {"host_key_policy": remote.require_known_hosts()}
+            options |= policy if over_ssh[1] == protocol else {over_ssh[1]: policy}
         with remote.raise_as_oserror(self.url):
             files, root = fsspec.url_to_fs(top + container, **options)
         if not is_async:

@@ -1,11 +1,12 @@
-"""What fsspec leaves to its caller: one type of error, and servers that ignore byte ranges."""
+"""What fsspec leaves to its caller: one type of error, host keys, and servers without ranges."""
 
 import errno
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import IO, Any
 
 from fsspec.spec import AbstractBufferedFile
@@ -23,6 +24,22 @@ def raise_as_oserror(url: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise OSError(errno.EIO, f"Cannot use {url}: {error}") from error
+
+
+@cache
+def require_known_hosts() -> Any:
+    """Return the SFTP policy that trusts what ssh does. fsspec's own would trust any server."""
+    import paramiko
+
+    class KnownHosts(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
+        def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
+            file = Path.home() / ".ssh" / "known_hosts"
+            if not (file.exists() and paramiko.HostKeys(str(file)).check(hostname, key)):
+                raise paramiko.SSHException(
+                    f"the key of {hostname} is not in {file}. Log in once with ssh, and check it"
+                )
+
+    return KnownHosts
 
 
 class _RequestFailed(BaseException):
