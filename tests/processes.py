@@ -12,7 +12,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 # A shell starts a background job with Ctrl-C ignored, which the commands would inherit.
-signal.signal(signal.SIGINT, signal.default_int_handler)
+with suppress(ValueError):  # a worker imports this on a thread, and starts no command
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def wait_for(condition, seconds=90):

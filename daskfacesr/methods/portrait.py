@@ -84,7 +84,7 @@ class Portrait(NetworkMethod):
         return gather_arrays(degradation, graph)
 
     def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:
-        from daskfacesr.methods.network.blind import CELL, BlindRestorer  # slow to import
+        from daskfacesr.methods.network.blind import CELL, BlindRestorer, measure_widths
 
         scale = int(arrays["scale"][0])
         enlarge = tiled(runner(arrays["onnx"], device), scale) if scale > 1 else np.asarray
@@ -96,7 +96,8 @@ class Portrait(NetworkMethod):
 
         def enlarge_small_faces(images: Faces, hints: Hints) -> Restored:
             kept = np.array([is_large(box, scale) for box in hints.boxes])
-            columns = {"detail": np.full(len(images), np.nan), "kept": kept}
+            # With no assessor, every pixel is taken for real detail.
+            columns = {"detail": measure_widths(images, hints), "kept": kept}
             return Restored(images if kept.all() else enlarge(images), columns)
 
         return enlarge_small_faces

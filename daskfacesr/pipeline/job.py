@@ -110,7 +110,7 @@ class Job:
         if isinstance(model, Model):
             spec = self._make_spec(model)
         elif self.leave_one_out:
-            model, spec = self._unfitted, self._folds_spec
+            model, spec = self._unfitted, self._kept_spec
         else:
             model = fit_or_reuse(self._bank, model, self.saved_model)
             model = model.with_options(self.strength, self.device)
@@ -146,7 +146,9 @@ class Job:
             **attributes,
         )
         if spec.mode == "leave-one-out":
-            return self._sum_up(leave_each_out(mirror, self._bank, self._folds, cluster, small))
+            check = partial(self.output.require, self._folds_spec)
+            summary = leave_each_out(mirror, self._bank, self._folds, cluster, check, small)
+            return self._sum_up(summary)
         return self._sum_up(mirror.fill(input_version=version))
 
     def _plan_fit(self, recipe: Recipe) -> Model:
@@ -191,7 +193,13 @@ class Job:
             bank=bank.checksum,
             people=checksum_folds(self._folds),
         )
-        self.output.require(self._folds_spec)
+        self._kept_spec = self._folds_spec
+        if (earlier := self.output.table) and earlier.is_finished:
+            # Until a fold must be fitted again, it does not matter which revision fitted them.
+            was = RunSpec.from_settings(earlier.attributes["settings"])
+            names = ("revision", "degradation_revision", "applied_revision", "people")
+            self._kept_spec = replace(self._folds_spec, **{key: getattr(was, key) for key in names})
+        self.output.require(self._kept_spec)
         return self._unfitted
 
     def _make_spec(self, model: Model | Recipe, **found: Any) -> RunSpec:

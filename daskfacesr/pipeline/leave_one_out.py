@@ -37,6 +37,7 @@ def leave_each_out(
     bank: Bank,
     folds: Array,
     cluster: Cluster,
+    before_fitting: Callable[[], None],
     small: Source | None = None,
 ) -> Summary:
     """Fit the folds that the result needs, and fill it with their restored faces.
@@ -55,6 +56,7 @@ def leave_each_out(
     if needed := np.unique(
         folds[np.isin(chunks, mirror.stale_chunks(trial, input_version))]
     ).tolist():
+        before_fitting()
         faces = bank[np.arange(len(bank))]
         job = FitFolds(model, faces, bank.rows, folds, small or bank.source, bool(small), kept)
         with show_progress("fit-folds", len(needed), "folds") as show:

@@ -28,6 +28,7 @@ _WORKING_SOFTNESS, _MOST_SOFTNESS = 4.2, 5.4
 _HEADROOM = 1.4
 """A slightly soft image is enlarged this much first, to make room for the detail that it gains."""
 _SMOOTH_LEVELS, _SMOOTH_SHARE = 2.0, 0.8
+_TINT_SPREAD = 2.0
 _HALVED_FROM, _LARGEST_FACE_PIXELS, _MOST_VOTERS = 224, 1 << 20, 256
 CELL = 4
 """The assessor and the repairer work on cells of this many pixels a side."""
@@ -81,6 +82,11 @@ def _assess_once(assessor: Callable[[Faces], Array], images: Faces) -> Assessmen
     return Assessment(np.maximum(softness, 1), wear, (maps[:, 3] / 2 + 0.5).clip(0, 1))
 
 
+def measure_widths(images: Faces, hints: Hints) -> Array:
+    """Return the width of each face's box, or of its image where it has none."""
+    return np.nan_to_num(hints.boxes[:, 2], nan=images.shape[2])
+
+
 class _Route(NamedTuple):
     """How an image is repaired before it is enlarged."""
 
@@ -110,8 +116,7 @@ class BlindRestorer:
         kept = found.is_fine
         if self.scale > 1:  # a small face needs enlarging, however sharp it is
             kept &= [is_large(box, self.scale) for box in hints.boxes]
-        widths = np.nan_to_num(hints.boxes[:, 2], nan=images.shape[2])
-        columns = {"detail": widths / found.softness, "kept": kept}
+        columns = {"detail": measure_widths(images, hints) / found.softness, "kept": kept}
         if kept.all():
             return Restored(given, columns)
         routes = defaultdict(list)
@@ -149,10 +154,23 @@ def _repair(images: Faces, route: _Route) -> Faces:
     repaired = route.network(padded)
     height, width = size.enlarged(repaired.shape[1] // padded.shape[1])
     repaired = repaired[:, :height, :width]
-    if route.share == 1:
-        return repaired
-    plain = _resize(images, Size.of(repaired))
-    return to_uint8(plain + route.share * (repaired - plain.astype(np.float32)))
+    for image, result in zip(images, repaired, strict=True):
+        if (tint := _find_tint(image)) is not None or route.share < 1:
+            plain = _resize(image[None], Size.of(repaired))[0].astype(np.float32)
+            change = route.share * (result - plain)
+            if tint is not None:  # the network would give a toned print red lips
+                change = (change @ tint)[..., None] * tint
+            result[:] = to_uint8(plain + change)
+    return repaired
+
+
+def _find_tint(image: Faces) -> Array | None:
+    """Return the unit vector along which the colours of a grey or toned face lie, if they do."""
+    if not 16 <= (count := image.size // 3) <= _LARGEST_FACE_PIXELS:
+        return None
+    colours = image.reshape(-1, 3)[:: count // 500 | 1]
+    variances, axes = np.linalg.eigh(np.cov(colours.T))
+    return axes[:, 2].astype(np.float32) if variances[1] < _TINT_SPREAD**2 else None
 
 
 def _is_large_and_smooth(image: Faces) -> bool:
