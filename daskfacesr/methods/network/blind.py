@@ -16,19 +16,24 @@ from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Hints, Restored, Restorer
 
-# The thresholds were chosen on people who were held out of training.
 _FINE_SOFTNESS, _FINE_WEAR = 1.35, 0.06
 """An image within both needs no repair."""
 _SHARP_SOFTNESS, _SHARP_WEAR = 1.6, 0.08
 """An image within both can serve as a truth."""
-_ENLARGER_SOFTNESS, _ENLARGER_WEAR, _SMALL_SIDE = 1.5, 0.12, 64
-"""An enlarger copes with this much by itself. In a small image, wear cannot be told from detail."""
+_CRISP_SOFTNESS, _ENLARGER_WEAR = 1.05, 0.12
+"""An enlarger copes with this much by itself."""
+_SMALL_SIDE, _ENLARGER_SOFTNESS = 64, 1.5
+"""In an image so small, it copes with this much softness, and wear cannot be told from detail."""
 _WORKING_SOFTNESS, _MOST_SOFTNESS = 4.2, 5.4
 """An image that is softer than the second is reduced to the first, where repair works best."""
+_NOISY_SOFTNESS = 3.3
+"""An enlarged image that was noisy is reduced further, to this."""
 _HEADROOM = 1.4
 """A slightly soft image is enlarged this much first, to make room for the detail that it gains."""
 _SMOOTH_LEVELS, _SMOOTH_SHARE = 2.0, 0.8
+"""An image that loses under so many grey levels by halving gets this share of its repair."""
 _TINT_SPREAD = 2.0
+"""A toned print's colours lie within so many levels of one line."""
 _HALVED_FROM, _LARGEST_FACE_PIXELS, _MOST_VOTERS = 224, 1 << 20, 256
 CELL = 4
 """The assessor and the repairer work on cells of this many pixels a side."""
@@ -132,18 +137,26 @@ class BlindRestorer:
         return Restored(restored, columns)
 
     def _choose(self, image: Faces, softness: float, wear: float) -> _Route:
-        is_small = max(image.shape[:2]) <= _SMALL_SIDE
-        if softness <= _ENLARGER_SOFTNESS:
-            is_enough = self.scale > 1 and (is_small or wear < _ENLARGER_WEAR)
-            return _Route() if is_enough else _Route(1, self.repairer)
+        size = Size(*image.shape[:2])
+        is_small, is_face = max(size) <= _SMALL_SIDE, size.pixels <= _LARGEST_FACE_PIXELS
+        if self.scale > 1 and softness <= _ENLARGER_SOFTNESS:
+            is_crisp = softness <= _CRISP_SOFTNESS
+            if is_small or wear < (_ENLARGER_WEAR if is_crisp else _FINE_WEAR):
+                return _Route()
+            return _Route(_HEADROOM if is_face and not is_crisp else 1, self.repairer)
+        is_large_face = is_face and min(size) >= _HALVED_FROM
         # A large face is smoother than a small one, and easily sharpened too much.
-        share = _SMOOTH_SHARE if _is_large_and_smooth(image) else 1
-        if softness * _HEADROOM >= _WORKING_SOFTNESS:
-            is_too_soft = softness > _MOST_SOFTNESS and not is_small
-            return _Route(_WORKING_SOFTNESS / softness if is_too_soft else 1, self.repairer, share)
-        if share < 1:  # at half its size it is a crisp image, with nothing else wrong
-            return _Route(0.5, self.doubler, share)
-        return _Route(_HEADROOM if self.scale > 1 else 1, self.repairer)
+        is_smooth = is_large_face and softness > _ENLARGER_SOFTNESS and _survives_halving(image)
+        share = _SMOOTH_SHARE if is_smooth else 1
+        if softness * _HEADROOM < _WORKING_SOFTNESS:
+            if is_smooth:  # at half its size it is a crisp image, with nothing else wrong
+                return _Route(0.5, self.doubler, share)
+            return _Route(_HEADROOM if is_face and self.scale > 1 else 1, self.repairer)
+        if is_large_face and softness > _NOISY_SOFTNESS and wear > 0.02 + softness / 20:
+            # Softness does not explain so much wear. Enlarged noise would be sharpened into cracks.
+            return _Route(_NOISY_SOFTNESS / softness, self.repairer)
+        is_too_soft = softness > _MOST_SOFTNESS and not is_small
+        return _Route(_WORKING_SOFTNESS / softness if is_too_soft else 1, self.repairer, share)
 
 
 def _repair(images: Faces, route: _Route) -> Faces:
@@ -173,11 +186,8 @@ def _find_tint(image: Faces) -> Array | None:
     return axes[:, 2].astype(np.float32) if variances[1] < _TINT_SPREAD**2 else None
 
 
-def _is_large_and_smooth(image: Faces) -> bool:
-    """Say whether an image is of a large face's size, and loses next to nothing by halving."""
+def _survives_halving(image: Faces) -> bool:
     size = Size(*image.shape[:2])
-    if min(size) < _HALVED_FROM or size.pixels > _LARGEST_FACE_PIXELS:
-        return False
     light = luminance(image[None])
     lost = _resize(_resize(light, size.reduced(2)), size) - light.astype(np.float32)
     return bool(lost.std() < _SMOOTH_LEVELS)
