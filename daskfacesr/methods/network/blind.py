@@ -24,7 +24,7 @@ _CRISP_SOFTNESS, _ENLARGER_WEAR = 1.05, 0.12
 """An enlarger copes with this much by itself."""
 _SMALL_SIDE, _ENLARGER_SOFTNESS = 64, 1.5
 """In an image so small, it copes with this much softness, and wear cannot be told from detail."""
-_WORKING_SOFTNESS, _MOST_SOFTNESS = 4.2, 5.4
+_WORKING_SOFTNESS, _MOST_SOFTNESS = 4.2, 6.2
 """An image that is softer than the second is reduced to the first, where repair works best."""
 _NOISY_SOFTNESS = 3.3
 """An enlarged image that was noisy is reduced further, to this."""
