@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import dask
 import numpy as np
 import psutil
 from distributed import Client, LocalCluster
@@ -98,7 +99,11 @@ def large(megabytes: int) -> None:
 @contextmanager
 def _start_cluster() -> Iterator[Client]:
     addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    # A nanny's own malloc settings would slow the workers, but not the bare sessions.
+    deployed = dask.config.collect_yaml([str(Path(__file__).parents[1] / "deploy" / "dask.yaml")])
+    environment = next(iter(deployed))["distributed"]["nanny"]["pre-spawn-environ"]
     with (
+        dask.config.set({"distributed.nanny.pre-spawn-environ": environment}),
         LocalCluster(n_workers=2, threads_per_worker=1, **addresses) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
