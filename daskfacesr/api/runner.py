@@ -14,7 +14,7 @@ from daskfacesr.cluster import Cluster
 from daskfacesr.console import forecast_job, log, pluralize
 from daskfacesr.errors import Refused
 from daskfacesr.io.decode import has_image_suffix
-from daskfacesr.io.file_names import PAGE
+from daskfacesr.io.file_names import METRICS, PAGE
 from daskfacesr.io.files import FileReader
 from daskfacesr.io.listing import list_files
 from daskfacesr.io.location import Location
@@ -122,7 +122,7 @@ def _require_writable(
     export.folder.require_apart([reader.location])
     if export.format == SAME_FORMAT:
         same = files["name"][files["name"].str.contains(r"(?i)\.(?:jpe?g|png)$")]
-        export.folder.require_free([*same, "metrics.csv", *[PAGE] * (export.sink is GallerySink)])
+        export.folder.require_free([*same, METRICS, *[PAGE] * (export.sink is GallerySink)])
     if job.by_scale:  # those scales suit every picture
         return
     scale = job.recipe.scale
@@ -148,7 +148,7 @@ def _try_job(job: Job, trial: Trial, export: Export | None) -> Summary:
         listing = list_files(job.input, spool)
         is_done = job.output.table and job.output.table.is_finished
         files = listing.files
-        if is_done and (not export or (export.folder.location / "metrics.csv").exists()):
+        if is_done and (not export or (export.folder.location / METRICS).exists()):
             role = "photos" if job.finder else "bank" if job.leave_one_out else "input"
             files = find_unread(listing, to.beside(role))
         _require_writable(job, export, listing.reader, files)
