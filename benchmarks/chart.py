@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from daskfacesr.reporting.charts import to_svg
+from daskfacesr.reporting.page import to_svg
 
 _RECOMMENDED = ("residue", "net", "ready")
 # Right, left, above, below: a label takes the first place that is free.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageFilter
 
+from daskfacesr.imaging.arrays import Array, Size
 from daskfacesr.imaging.boxes import overlap, shared_area
-from daskfacesr.imaging.types import Array, Size
 
 
 class Portrait(NamedTuple):

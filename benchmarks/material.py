@@ -9,9 +9,8 @@ import zarr
 from PIL import Image
 
 from daskfacesr import Degradation
-from daskfacesr.imaging.batches import split_rows
+from daskfacesr.imaging.arrays import Faces, Size, split_rows
 from daskfacesr.imaging.resample import cover
-from daskfacesr.imaging.types import Faces, Size
 
 LARGE = Size(120, 100)
 

@@ -26,7 +26,7 @@ from skimage import data
 
 import daskfacesr
 from benchmarks.timing import against, describe_machine
-from daskfacesr.imaging.types import Faces, Size
+from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.methods.network.engine import session
 from tests.graphs import write_graph
 from tests.samples import farthest, write_array, write_folder

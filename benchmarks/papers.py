@@ -8,9 +8,9 @@ import numpy as np
 
 import daskfacesr
 from benchmarks.timing import show
+from daskfacesr.imaging.arrays import Array, Faces
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.resample import crop_to_scale
-from daskfacesr.imaging.types import Array, Faces
 
 # Each paper's degradation, and its methods with the paper's own first.
 PROTOCOLS = {

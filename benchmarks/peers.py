@@ -13,9 +13,8 @@ import numpy as np
 
 from benchmarks.reductions import REDUCTIONS, Upscaler, gains, large_images, pillow_bicubic
 from benchmarks.timing import describe_machine, rates, show
-from daskfacesr.imaging.batches import map_batches
+from daskfacesr.imaging.arrays import Faces, Size, map_batches
 from daskfacesr.imaging.resample import cover, to_uint8
-from daskfacesr.imaging.types import Faces, Size
 from daskfacesr.methods.network.engine import session
 from daskfacesr.models.ready import ready_model
 

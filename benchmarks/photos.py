@@ -25,8 +25,8 @@ import daskfacesr
 from benchmarks.groups import Portrait, compose, london_portraits, times_found
 from benchmarks.timing import against, describe_machine, show
 from daskfacesr.evaluate.scores import Scoring
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.boxes import window
-from daskfacesr.imaging.types import Size
 from daskfacesr.io.decode import decode
 from daskfacesr.methods.method import Hints
 from daskfacesr.models.detector import Detector

@@ -11,9 +11,9 @@ from PIL import Image
 
 from benchmarks.reductions import pillow_bicubic
 from benchmarks.wear import enlarged, grainy, printed
+from daskfacesr.imaging.arrays import Faces
 from daskfacesr.imaging.sheet import Panel, contact_sheet
-from daskfacesr.imaging.types import Faces
-from daskfacesr.io import demo_portraits, orl
+from daskfacesr.io import samples
 from daskfacesr.models.ready import ready_model
 
 
@@ -25,14 +25,14 @@ def make_panel(title: str, given: Faces, credit: str) -> Panel:
 @click.command(help=__doc__)
 @click.argument("file", type=click.Path(path_type=Path))
 def main(file: Path) -> None:
-    real = np.array([Image.open(path).convert("RGB") for path in orl.orl_files()["test"][::24]])
-    first, second = (Image.fromarray(head) for head in demo_portraits.portraits().values())
+    real = np.array([Image.open(path).convert("RGB") for path in samples.orl_files()["test"][::24]])
+    first, second = (Image.fromarray(head) for head in samples.portraits().values())
     panels = [
         make_panel("Real photos of 1992 to 1994, x2", real, "AT&T Laboratories Cambridge"),
         make_panel(
             "Enlarged from a quarter; printed",
             np.array([enlarged(first), printed(second, 2.5)]),
-            demo_portraits.CREDIT,
+            samples.PORTRAITS_CREDIT,
         ),
         make_panel("With grain", np.array([grainy(first), grainy(second)]), ""),
     ]

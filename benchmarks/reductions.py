@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from daskfacesr.evaluate.metrics import psnr
+from daskfacesr.imaging.arrays import Array, Faces
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.resample import crop_to_scale, to_uint8
-from daskfacesr.imaging.types import Array, Faces
 
 Upscaler = Callable[[Faces], Faces]
 Reduction = Callable[[Image.Image, int], Image.Image]

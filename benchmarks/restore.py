@@ -15,8 +15,8 @@ import numpy as np
 import daskfacesr
 from benchmarks.groups import compose, london_portraits
 from benchmarks.timing import against, describe_machine
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.boxes import auto_scale, window
-from daskfacesr.imaging.types import Size
 from daskfacesr.io.decode import decode
 from daskfacesr.io.encode import encode
 from daskfacesr.models.detector import Detector

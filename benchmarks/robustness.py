@@ -15,8 +15,8 @@ import daskfacesr
 from benchmarks.material import grey_faces, orl
 from benchmarks.timing import against, show
 from daskfacesr.evaluate.metrics import psnr
+from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.imaging.resample import cover, to_uint8
-from daskfacesr.imaging.types import Faces, Size
 
 Case = tuple[Faces, Faces]
 """The input and the truth."""

@@ -19,12 +19,11 @@ from benchmarks.peers import at_best_batch, load_peer
 from benchmarks.reductions import Upscaler, large_images
 from benchmarks.timing import describe_machine, rates, show
 from benchmarks.wear import WEAR, Wear, enlarged, interlaced, printed
+from daskfacesr.evaluate.lpips import LPIPS
 from daskfacesr.evaluate.metrics import psnr
-from daskfacesr.imaging.batches import map_batches
+from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.resample import cover
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.network.lpips import LPIPS
 from daskfacesr.models.detector import Detector
 from daskfacesr.models.ready import ready_model
 

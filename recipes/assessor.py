@@ -9,9 +9,8 @@ from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 from torch.nn import functional
 
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.network.crops import varied_crop
-from daskfacesr.methods.network.damage import add_noise, compress, reduce_at_random
+from daskfacesr.imaging.arrays import Array, Faces, Size
+from daskfacesr.methods.network.examples import add_noise, compress, reduce_at_random, varied_crop
 from daskfacesr.methods.network.modules import Assessor, tensor
 from daskfacesr.methods.network.trainer import Schedule
 from recipes.wear import Worn, wear

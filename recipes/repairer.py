@@ -10,10 +10,10 @@ from PIL import Image, ImageDraw, ImageFilter
 from torch import Tensor
 from torch.nn import functional
 
-from daskfacesr.imaging.types import Faces, Size
+from daskfacesr.evaluate.lpips import LPIPS
+from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.methods.network.blind import CELL
-from daskfacesr.methods.network.crops import varied_crop
-from daskfacesr.methods.network.lpips import LPIPS
+from daskfacesr.methods.network.examples import varied_crop
 from daskfacesr.methods.network.modules import Repairer, tensor
 from daskfacesr.methods.network.trainer import Loss, Schedule
 from recipes.wear import enlarge_thumbnail, wear

@@ -20,10 +20,9 @@ from PIL import Image
 import daskfacesr.methods.network
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.methods.network import export
-from daskfacesr.methods.network.checkpoint import Checkpoint
 from daskfacesr.methods.network.enlarger_training import fit_enlarger
 from daskfacesr.methods.network.modules import Assessor, Enlarger, Repairer
-from daskfacesr.methods.network.trainer import Schedule, train
+from daskfacesr.methods.network.trainer import Checkpoint, Schedule, train
 from recipes import assessor, repairer
 
 _PACKAGE = Path(daskfacesr.methods.network.__file__).parent

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 import daskfacesr
 from daskfacesr.console import log
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.io.orl import orl_files
+from daskfacesr.io.samples import orl_files
 from tests.processes import Processes
 from tests.samples import write_array
 

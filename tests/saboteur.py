@@ -9,11 +9,11 @@ from functools import partialmethod
 from pathlib import Path
 
 from daskfacesr.cluster import Stopwatch
-from daskfacesr.cluster.broadcast import BroadcastPlugin
+from daskfacesr.cluster.workers import BroadcastPlugin
 from daskfacesr.pipeline.fill import Filler
+from daskfacesr.pipeline.leave_one_out import HeldOutFolds
 from daskfacesr.sinks.write import FileWriter
 from daskfacesr.store.chunk_writer import ChunkWriter
-from daskfacesr.store.held_out import HeldOutFolds
 
 HELD_FROM = 3
 current = threading.local()

@@ -8,7 +8,7 @@ from daskfacesr import Refused
 from daskfacesr.errors import BadImage
 from daskfacesr.evaluate.metrics import psnr
 from daskfacesr.imaging.align import align, template
-from daskfacesr.imaging.types import Size
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.location import Location
 from daskfacesr.io.tables import FaceTable, read_boxes, read_landmarks
 from tests.samples import read, write_folder

@@ -6,10 +6,8 @@ from PIL import Image
 from skimage import data
 
 from daskfacesr.errors import BadImage
-from daskfacesr.imaging import blend
-from daskfacesr.imaging.blend import paste_face
-from daskfacesr.imaging.boxes import Window, frame_head, is_large, window
-from daskfacesr.imaging.types import Size
+from daskfacesr.imaging.arrays import Size
+from daskfacesr.imaging.boxes import Window, frame_head, is_large, paste_face, window
 from tests.samples import farthest
 
 PHOTO = Size(90, 120)
@@ -64,7 +62,7 @@ def test_a_face_is_large_from_96_pixels_wide():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_boxes_get_the_restored_pixels_in_place_and_the_rest_stays(seed, monkeypatch):
-    monkeypatch.setattr(blend, "_BAND_PIXELS", 5000)  # several bands to a face
+    monkeypatch.setattr("daskfacesr.imaging.boxes._BAND_PIXELS", 5000)  # several bands to a face
     truth = data.astronaut()[: 4 * PHOTO.height, : 4 * PHOTO.width]
     photo = np.asarray(Image.fromarray(truth).reduce(4))
     boxes = random_boxes(seed, 5)

@@ -12,8 +12,8 @@ from PIL import Image
 
 import daskfacesr
 from daskfacesr import Degradation, Refused
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.resample import cover
-from daskfacesr.imaging.types import Size
 from daskfacesr.methods.eigen import Eigen
 from tests.graphs import write_face_restorer
 from tests.samples import farthest, modified, read, tinted, write_folder

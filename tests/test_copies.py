@@ -8,9 +8,9 @@ from PIL import Image
 
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.copies import copied, photos, signatures
-from daskfacesr.evaluate.folds import assign_folds
-from daskfacesr.imaging.types import strings
-from daskfacesr.io.orl import orl_files
+from daskfacesr.evaluate.subjects import assign_folds
+from daskfacesr.imaging.arrays import strings
+from daskfacesr.io.samples import orl_files
 
 
 @pytest.fixture(scope="module")

@@ -18,6 +18,7 @@ from skimage import data
 
 from benchmarks.groups import compose, times_found
 from daskfacesr.errors import Refused
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.boxes import (
     count_turns,
     drop_duplicates,
@@ -26,7 +27,6 @@ from daskfacesr.imaging.boxes import (
     turn_boxes,
     turn_points,
 )
-from daskfacesr.imaging.types import Size
 from daskfacesr.models.detector import Detector
 from daskfacesr.models.yunet import STRIDES, YuNet
 from tests.scenes import HEAD, HEAD_LANDMARKS, scene

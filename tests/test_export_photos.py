@@ -9,8 +9,8 @@ import pytest
 from PIL import ExifTags, Image
 
 import daskfacesr
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.boxes import window
-from daskfacesr.imaging.types import Size
 from tests.samples import farthest, write_folder
 from tests.scenes import files_in, scene, write_boxes
 

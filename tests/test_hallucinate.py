@@ -8,9 +8,9 @@ import zarr
 import daskfacesr
 from daskfacesr import Degradation, Refused
 from daskfacesr.evaluate import metrics
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.resample import cover
-from daskfacesr.imaging.types import Size
 from tests.samples import farthest, flip_a_bit, modified, read, tinted, write_array, write_folder
 
 

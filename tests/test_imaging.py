@@ -8,11 +8,11 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate import metrics
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.color import luminance, with_chroma
 from daskfacesr.imaging.degrade import DEGRADATIONS, SCALES, Degradation
-from daskfacesr.imaging.patches import PatchGrid, enlarged
 from daskfacesr.imaging.resample import Separable, bicubic, cover, laplacian, to_uint8
-from daskfacesr.imaging.types import Size
+from daskfacesr.methods.solvers.patches import PatchGrid, enlarged
 from tests.samples import farthest, tinted
 
 seeds = st.integers(0, 2**32 - 1)

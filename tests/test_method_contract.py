@@ -10,7 +10,7 @@ from daskfacesr.evaluate.metrics import psnr
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.degrade import DEGRADATIONS, SCALES, Degradation
 from daskfacesr.methods.catalog import METHODS
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.method import Pairs
 from daskfacesr.models.model import Model
 from tests.samples import farthest, read, tinted, write_folder
 

@@ -9,13 +9,13 @@ from scipy import ndimage
 
 import daskfacesr
 from daskfacesr.evaluate.metrics import psnr
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import bicubic
-from daskfacesr.imaging.types import Size
 from daskfacesr.methods import svd
 from daskfacesr.methods.baker import Baker
 from daskfacesr.methods.liu import Liu
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.method import Pairs
 from daskfacesr.methods.residue import Residue
 from daskfacesr.methods.solvers.linear import flat, leading_components, principal_components
 from daskfacesr.methods.sparse import Sparse

@@ -15,12 +15,11 @@ import xarray as xr
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.metrics import psnr
 from daskfacesr.imaging import degrade, resample
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.boxes import turn_boxes, turn_points
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.imaging.types import Size
-from daskfacesr.methods import method, pairs
-from daskfacesr.methods.method import Hints, Method, parameter
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods import method
+from daskfacesr.methods.method import Hints, Method, Pairs, parameter
 from daskfacesr.methods.residue import Residue
 from daskfacesr.models import model as models
 from daskfacesr.models.model import Model, make_fold_fitter
@@ -266,7 +265,7 @@ def test_a_folds_model_is_the_fit_without_the_person_bit_for_bit(bank, rows):
     )
 
 
-@pytest.mark.parametrize("module", [degrade, method, pairs, models])
+@pytest.mark.parametrize("module", [degrade, method, models])
 def test_the_docstrings_examples_hold(module):
     failed, tried = doctest.testmod(module)
     assert tried

@@ -12,15 +12,15 @@ import torch
 import daskfacesr
 from daskfacesr.errors import RunFailed
 from daskfacesr.evaluate.metrics import consistency, psnr
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import to_uint8
-from daskfacesr.imaging.types import Size
+from daskfacesr.methods.method import Pairs
 from daskfacesr.methods.net import Net
 from daskfacesr.methods.network import aligned_training, export, trainer
 from daskfacesr.methods.network.modules import AlignedNetwork, tensor
 from daskfacesr.methods.network.running import runner
-from daskfacesr.methods.pairs import Pairs
-from daskfacesr.store.migrate_net import upgraded_net
+from daskfacesr.store.migrations import upgraded_net
 from tests.samples import farthest
 
 SMALL_NET = {"steps": 500, "channels": 16, "blocks": 2}
@@ -90,9 +90,9 @@ def test_without_pytorch_models_apply_and_migrate_and_a_fit_says_what_to_install
 import sys
 sys.modules["torch"] = None
 import numpy, daskfacesr
-import daskfacesr.store.migrate_net
+import daskfacesr.store.migrations
 with numpy.load(sys.argv[2]) as old:
-    daskfacesr.store.migrate_net.upgraded_net({k[4:]: old[k] for k in old if k[:4] == "box/"})
+    daskfacesr.store.migrations.upgraded_net({k[4:]: old[k] for k in old if k[:4] == "box/"})
 from daskfacesr.models.ready import ready_model
 for model in daskfacesr.load_model(sys.argv[1]), ready_model():
     print(model(numpy.zeros((1, 14, 11), "uint8")).shape)

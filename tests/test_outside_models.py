@@ -9,7 +9,7 @@ from PIL import Image
 
 import daskfacesr
 from daskfacesr.errors import Refused, RunFailed
-from daskfacesr.imaging.types import Size
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.methods import outside
 from daskfacesr.methods.network.engine import session
 from daskfacesr.pipeline.choose_model import choose_auto_models, choose_model

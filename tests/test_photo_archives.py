@@ -9,7 +9,7 @@ from PIL import Image
 
 import daskfacesr
 from daskfacesr.errors import Problem, Refused
-from daskfacesr.imaging.types import Size
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.models.detector import Detector
 from tests.processes import wait_for
 from tests.samples import flip_a_bit, modified

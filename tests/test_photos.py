@@ -11,8 +11,8 @@ from PIL import ExifTags, Image
 import daskfacesr
 from benchmarks.groups import compose, times_found
 from daskfacesr.errors import Refused
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.boxes import window
-from daskfacesr.imaging.types import Size
 from daskfacesr.pipeline import detect, restore
 from daskfacesr.pipeline.choose_model import choose_model
 from tests.graphs import write_upscaler

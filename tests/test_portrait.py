@@ -11,7 +11,7 @@ from skimage import data
 
 from benchmarks.reductions import REDUCTIONS, bicubic, gains, pillow_bicubic, sharpened
 from daskfacesr.errors import Refused
-from daskfacesr.io.orl import orl_files
+from daskfacesr.io.samples import orl_files
 from daskfacesr.methods.network import running, trainer
 from daskfacesr.methods.network.export import read_weights, to_onnx
 from daskfacesr.methods.network.modules import Enlarger, Repairer, tensor

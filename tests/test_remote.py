@@ -18,7 +18,7 @@ from daskfacesr.errors import BadImage
 from daskfacesr.io.files import iter_files
 from daskfacesr.io.listing import list_files
 from daskfacesr.io.location import Location
-from daskfacesr.io.zarr_store import open_store
+from daskfacesr.io.zarr_arrays import open_store
 from daskfacesr.store.lease import lease
 from tests.image_samples import saved, tar
 from tests.processes import Processes, free_port, wait_for

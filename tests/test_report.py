@@ -13,7 +13,7 @@ from PIL import Image
 import daskfacesr
 from daskfacesr import Refused
 from daskfacesr.evaluate.intervals import interval_by_person
-from daskfacesr.reporting.charts import draw_curves, draw_histogram
+from daskfacesr.reporting.page import draw_curves, draw_histogram
 from tests.samples import modified, read, write_array, write_folder
 
 HOSTILE = "<img src=x onerror=alert(1)>.png"

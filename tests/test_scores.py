@@ -246,7 +246,7 @@ def test_a_file_that_is_no_face_embedding_is_refused(file, message):
 @pytest.fixture(scope="module")
 def vgg():
     """VGG16 from the model hub."""
-    from daskfacesr.methods.network.lpips import _download_vgg
+    from daskfacesr.evaluate.lpips import _download_vgg
 
     return _download_vgg()
 

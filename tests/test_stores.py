@@ -13,7 +13,7 @@ import daskfacesr
 from daskfacesr import Refused
 from daskfacesr.io.location import Location
 from daskfacesr.store import models
-from daskfacesr.store.schema import MIXED_CHUNK_BYTES, Schema, cap_chunk_size
+from daskfacesr.store.arrays import MIXED_CHUNK_BYTES, Schema, cap_chunk_size
 from daskfacesr.store.store import Store
 from tests.samples import flip_a_bit, read, write_folder
 
@@ -95,7 +95,7 @@ def test_a_score_cannot_take_the_name_of_another_array(name):
 
 
 def test_large_images_that_arrive_together_shorten_a_stores_chunks(small, tmp_path, monkeypatch):
-    monkeypatch.setattr("daskfacesr.store.schema.MIXED_CHUNK_BYTES", 100_000)
+    monkeypatch.setattr("daskfacesr.store.arrays.MIXED_CHUNK_BYTES", 100_000)
     random, out = np.random.default_rng(0), tmp_path / "out.zarr"
     faces = [*small[:8], *random.integers(256, size=(4, 64, 64), dtype=np.uint8)]
     for count in 8, 12:

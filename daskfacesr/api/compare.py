@@ -13,34 +13,36 @@ from daskfacesr.console import log
 from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.evaluate.scores import Score
 from daskfacesr.evaluate.subjects import compile_subjects, require_match
-from daskfacesr.imaging.types import Size
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import READY, ready_model
 from daskfacesr.models.recipe import DEFAULTS, Recipe
 from daskfacesr.options import RunOptions
-from daskfacesr.pipeline.compare_entries import (
+from daskfacesr.pipeline.checks import check_mode, make_scoring
+from daskfacesr.pipeline.compare import (
     BASELINE,
     SMALL,
+    Compete,
+    Partners,
+    Shrink,
+    join_versions,
     make_stem,
     parse_methods,
     parse_models,
     require_distinct,
 )
-from daskfacesr.pipeline.compare_steps import Compete, Partners, Shrink, join_versions
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.fitting import fit_without_bank
 from daskfacesr.pipeline.inputs import Opener, input_root, parse_input, require_apart
 from daskfacesr.pipeline.job import Job
+from daskfacesr.pipeline.leave_one_out import HeldOutFolds
 from daskfacesr.pipeline.output import Output, Overwrite, claim
-from daskfacesr.pipeline.request import check_mode, make_scoring
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.reporting.ranking import Row
-from daskfacesr.reporting.results import Result
+from daskfacesr.reporting.results import Result, Row
 from daskfacesr.sinks import ExportFolder, FolderSink, write_export
 from daskfacesr.store import groups
-from daskfacesr.store.held_out import HeldOutFolds
 from daskfacesr.store.store import Store
 
 TABLE, PAGE, COPIES = "table.csv", "report.html", "inputs"

@@ -10,11 +10,11 @@ from daskfacesr.api.ingest import ingest
 from daskfacesr.api.restore import restore
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import bicubic
 from daskfacesr.imaging.sheet import Panel, contact_sheet
-from daskfacesr.imaging.types import Size
-from daskfacesr.io import demo_portraits, orl
+from daskfacesr.io import samples
 from daskfacesr.io.encode import encode
 from daskfacesr.io.location import Location
 from daskfacesr.pipeline.summary import Summary
@@ -31,13 +31,13 @@ def run_demo(*, degradation: str | None = None, **options: Any) -> Summary:
     degradation, name = degradation or "bicubic", options.get("method") or "result"
     ready, fitted = FOLDER / "ready.zarr", FOLDER / f"{name}.zarr"
 
-    log.info("A method with a bank, on the %s.", orl.CREDIT)
+    log.info("A method with a bank, on the %s.", samples.ORL_CREDIT)
     bank, test = (FOLDER / f"{part}-aligned.zarr" for part in ("bank", "test"))
-    ingest(FOLDER / "bank", bank, size=_ALIGNED_SIZE, landmarks=orl.EYES)
-    ingest(FOLDER / "test", test, size=_ALIGNED_SIZE, landmarks=orl.EYES)
+    ingest(FOLDER / "bank", bank, size=_ALIGNED_SIZE, landmarks=samples.EYES)
+    ingest(FOLDER / "test", test, size=_ALIGNED_SIZE, landmarks=samples.EYES)
     scored: dict[str, Any] = {"simulate": True, "degradation": degradation}
     summary = hallucinate(test, fitted, bank=bank, **scored, **options)
-    log.info("\nThe ready model, on %s.", demo_portraits.CREDIT)
+    log.info("\nThe ready model, on %s.", samples.PORTRAITS_CREDIT)
     hallucinate(FOLDER / "portraits", ready, **scored, scale=options.get("scale"), overwrite=True)
 
     log.info("\nThe command for pictures, on small JPEGs of those two: daskfacesr restore.")
@@ -45,8 +45,8 @@ def run_demo(*, degradation: str | None = None, **options: Any) -> Summary:
 
     with_bank = Result.open(fitted)
     panels = [
-        _panel("The ready model", Result.open(ready), demo_portraits.CREDIT, zoom=2),
-        _panel(f"{with_bank.spec.method} with a bank", with_bank, orl.CREDIT),
+        _panel("The ready model", Result.open(ready), samples.PORTRAITS_CREDIT, zoom=2),
+        _panel(f"{with_bank.spec.method} with a bank", with_bank, samples.ORL_CREDIT),
     ]
     sheet = FOLDER / ("sheet.png" if name == "result" else f"sheet-{name}.png")
     sheet.write_bytes(encode(contact_sheet(panels), "png"))
@@ -55,10 +55,12 @@ def run_demo(*, degradation: str | None = None, **options: Any) -> Summary:
 
 
 def _write_faces() -> None:
-    files, portraits = orl.orl_files(), demo_portraits.portraits()
+    files, portraits = samples.orl_files(), samples.portraits()
     if FOLDER.exists() and any(FOLDER.iterdir()) and not (FOLDER / _CREDIT_FILE).exists():
         raise Refused(f"{FOLDER.absolute()} is not the demo's. Run the demo in another folder.")
-    credits = f"bank, test: {orl.CREDIT}.\nportraits, snapshots: {demo_portraits.CREDIT}.\n"
+    credits = (
+        f"bank, test: {samples.ORL_CREDIT}.\nportraits, snapshots: {samples.PORTRAITS_CREDIT}.\n"
+    )
     contents = {_CREDIT_FILE: credits.encode()}
     contents |= {f"portraits/{name}.png": encode(head, "png") for name, head in portraits.items()}
     for name, head in portraits.items():

@@ -16,12 +16,11 @@ from daskfacesr.methods.method import Method
 from daskfacesr.methods.outside import Outside
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.options import RunOptions
-from daskfacesr.pipeline.checks import parse_size
+from daskfacesr.pipeline.checks import check_mode, make_scoring, parse_size, require_own_recipe
 from daskfacesr.pipeline.choose_model import choose_model
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.inputs import input_root, is_files, parse_input, require_apart
 from daskfacesr.pipeline.job import Job
-from daskfacesr.pipeline.request import check_mode, make_scoring, require_own_recipe
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import (
     Summary,

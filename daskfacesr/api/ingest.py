@@ -7,7 +7,7 @@ from daskfacesr.cluster import Cluster
 from daskfacesr.console import log, pluralize
 from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.evaluate.subjects import compile_subjects, require_match
-from daskfacesr.imaging.types import Size
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.io.tables import read_landmarks
 from daskfacesr.options import RunOptions

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Any
 from daskfacesr.caching import cached_property
 from daskfacesr.errors import reword_errors
 from daskfacesr.io.location import Location, PathLike
+from daskfacesr.io.source import LazyImages
 from daskfacesr.models.model import Model
 from daskfacesr.pipeline.choose_model import choose_model
-from daskfacesr.store.images import LazyImages
 from daskfacesr.store.metrics_table import metrics_of
-from daskfacesr.store.opening import find_store
-from daskfacesr.store.store import Store
+from daskfacesr.store.store import Store, find_store
 
 if TYPE_CHECKING:
     import pandas

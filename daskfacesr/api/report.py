@@ -11,8 +11,7 @@ from daskfacesr.io.location import ZARR_MARKERS, Location, PathLike
 from daskfacesr.reporting.figure import draw_figure
 from daskfacesr.reporting.latex import format_latex
 from daskfacesr.reporting.page import format_html
-from daskfacesr.reporting.ranking import Row, group_results
-from daskfacesr.reporting.results import Result
+from daskfacesr.reporting.results import Result, Row, group_results
 from daskfacesr.reporting.tables import SIGNATURE, format_csv, format_markdown, format_terminal
 from daskfacesr.store import groups
 

@@ -36,8 +36,7 @@ from daskfacesr.reporting.gallery import GallerySink
 from daskfacesr.sinks import ExportFolder, PhotoSink, write_export
 from daskfacesr.sinks.photos import why_unwritable
 from daskfacesr.sinks.sink import SAME_FORMAT, Sink
-from daskfacesr.store.opening import find_store, open_faces
-from daskfacesr.store.store import Store
+from daskfacesr.store.store import Store, find_store, open_faces
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any
 from daskfacesr.console import format_rate, pluralize, show_progress
 from daskfacesr.errors import RunFailed, reword_errors
 from daskfacesr.io.location import Location, PathLike
+from daskfacesr.pipeline.leave_one_out import HeldOutFolds
 from daskfacesr.pipeline.summary import SOME_FACES_FAILED, describe_failures, describe_scores
 from daskfacesr.store import groups
-from daskfacesr.store.held_out import HeldOutFolds
 from daskfacesr.store.models import read_model
 from daskfacesr.store.receipts import Receipt, Tally
 from daskfacesr.store.staging import Staging

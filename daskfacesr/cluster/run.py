@@ -26,9 +26,8 @@ from daskfacesr.errors import Problem, RunFailed
 from daskfacesr.options import RunOptions
 
 if TYPE_CHECKING:
-    from daskfacesr.cluster.broadcast import Broadcast
     from daskfacesr.cluster.connect import Connection
-    from daskfacesr.cluster.workers import WorkerPool
+    from daskfacesr.cluster.workers import Broadcast, WorkerPool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -195,8 +194,7 @@ class Cluster:
                     self.needs_workers |= min(5 * elapsed, time_left) > SLOW_JOB_SECONDS
                     yield result
         if left:
-            from daskfacesr.cluster.broadcast import Broadcast
-            from daskfacesr.cluster.workers import WorkerPool
+            from daskfacesr.cluster.workers import Broadcast, WorkerPool
 
             with pause_watchdog():
                 if self._shared is not None and not self._shared_broadcast:

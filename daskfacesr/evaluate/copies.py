@@ -13,9 +13,8 @@ from functools import cache
 
 import numpy as np
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches, split_rows
+from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, map_batches, split_rows
 from daskfacesr.imaging.resample import bicubic, to_uint8
-from daskfacesr.imaging.types import Array, Faces, Size
 
 _SIDE, _WAVES = 16, 4
 _HALF = _SIDE**2 // 2

@@ -6,8 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.batches import map_batches
-from daskfacesr.imaging.types import Array, Faces
+from daskfacesr.imaging.arrays import Array, Faces, map_batches
 
 SIDE = 112
 _BATCH = 8

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.arrays import Array
 
 Interval = tuple[float, float]
 

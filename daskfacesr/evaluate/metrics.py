@@ -5,11 +5,9 @@ from math import prod
 
 import numpy as np
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches, split_rows
+from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, map_batches, split_rows
 from daskfacesr.imaging.color import reduced_luminance
-from daskfacesr.imaging.resample import Separable
-from daskfacesr.imaging.taps import Taps
-from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.imaging.resample import Separable, Taps
 
 SSIM_WINDOW = 11
 PERFECT_PSNR = 100.0

@@ -14,9 +14,8 @@ from daskfacesr.console import log
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate import metrics
 from daskfacesr.evaluate.identity import load_embedding
-from daskfacesr.evaluate.perceptual import LpipsScore
+from daskfacesr.imaging.arrays import Array, Faces
 from daskfacesr.imaging.color import luminance
-from daskfacesr.imaging.types import Array, Faces
 
 Score = Callable[[Faces, Faces], Array]
 """A function that gives a number for each of a batch of restored faces and their truths."""
@@ -34,6 +33,17 @@ class ScoreInfo(NamedTuple):
     """Called on the driver, with the file that the user named, if any."""
 
 
+def _load_lpips(vgg: str | None) -> Score:
+    try:
+        from daskfacesr.evaluate.lpips import LpipsScore
+
+        return LpipsScore(vgg)
+    except ImportError as error:
+        raise Refused(
+            f"--score lpips-vgg needs {error.name}. Run pip install 'daskfacesr[lpips]'."
+        ) from error
+
+
 SCORES = {
     "psnr": ScoreInfo("PSNR dB", ".3f", "higher"),
     "ssim": ScoreInfo("SSIM", ".4f", "higher"),
@@ -41,7 +51,7 @@ SCORES = {
         "identity", ".4f", "lower", "Identity is the cosine distance under the given embedding."
     ),
     "lpips_vgg": ScoreInfo(
-        "LPIPS", ".4f", "lower", "LPIPS is with VGG16, on whole faces in RGB.", LpipsScore
+        "LPIPS", ".4f", "lower", "LPIPS is with VGG16, on whole faces in RGB.", _load_lpips
     ),
 }
 """The built-in scores, by column."""
@@ -118,7 +128,7 @@ class Scoring:
             "border": int(self.border),
             "identity": hashlib.sha256(self.identity).hexdigest()[:16] if self.identity else None,
             "extra": sorted(
-                f"{name}={score.version}" if isinstance(score, LpipsScore) else name
+                f"{name}={vars(score)['version']}" if name == "lpips_vgg" else name
                 for name, score in self.extra.items()
             ),
         }

@@ -1,4 +1,4 @@
-"""Work out which person each face shows, from its name."""
+"""Work out which person each face shows, and which people are left out together."""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ import numpy as np
 
 from daskfacesr.console import log, pluralize
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.types import Array, strings
+from daskfacesr.evaluate.copies import photos
+from daskfacesr.imaging.arrays import Array, strings
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
@@ -68,3 +69,21 @@ def join_duplicates(subjects: Sequence[str], photos: Array) -> Array:
     joined = connected_components(links, directed=False)[1][person]
     _, first, inverse = np.unique(joined, return_index=True, return_inverse=True)
     return np.asarray(first.argsort().argsort()[inverse])
+
+
+def assign_folds(subjects: Array, signatures: Array, folds: int | None) -> Array:
+    """Return the fold of each face. People are dealt to folds in turn, as they first appear."""
+    person = join_duplicates(np.asarray(subjects).tolist(), photos(signatures))
+    people, needed = int(person.max()) + 1, max(2, folds or 0)
+    announce_people("Leave-one-out", len(person), people)
+    if people == len(person):
+        log.warning(
+            "Every face counts as its own person. If anyone has several photos, they flatter "
+            "each other's scores: say who is who with --subjects."
+        )
+    if people < needed:
+        raise Refused(
+            f"Leaving people out takes at least {needed} of them, and the input has {people}. "
+            f"Say who is who with --subjects{', or lower --folds' if folds else ''}."
+        )
+    return person % (folds or people)

@@ -1,4 +1,4 @@
-"""Boxes round faces, and the crops that they lead to.
+"""Cut a face out of a photo by its box, and blend it back in.
 
 A box starts (x, y, width, height), in pixels of the upright photo, whose top left corner is
 (0, 0). A detection is a box, its confidence, and then the numbers in `LANDMARK_COLUMNS`.
@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from daskfacesr.errors import BadImage
+from daskfacesr.imaging.arrays import Array, Faces, Size, split_rows
 from daskfacesr.imaging.color import as_rgb, over_white
-from daskfacesr.imaging.resample import Separable
-from daskfacesr.imaging.taps import Taps, keys_taps
-from daskfacesr.imaging.types import Array, Faces, Size
+from daskfacesr.imaging.resample import Separable, Taps, keys_taps, to_uint8
 from daskfacesr.limits import SMALLEST_FOUND_FACE, WIDTH_OF_LARGE_FACE
 
 Box = Sequence[float] | Array
@@ -30,6 +29,7 @@ LANDMARK_COLUMNS = {
 AUTO_SCALES, _MOST_AUTO_PIXELS = (4, 2, 1), 16_000_000
 _LEAST_MARGIN = 8
 _SAME_FACE_OVERLAP, _SAME_FACE_COVER = 0.35, 0.75
+_BAND_PIXELS = 1 << 20
 
 
 class Window(NamedTuple):
@@ -156,3 +156,40 @@ def sort_in_reading_order(boxes: Array) -> Array:
         line, rest = rest[:count], rest[count:]
         lines.append(line[np.argsort(line[:, 0], kind="stable")])
     return np.concatenate(lines)
+
+
+def paste_face(photo: Faces, face: Faces, window: Window, box: Box, scale: int) -> None:
+    """Lay `face` over `photo` in place: fully inside its box, and fading out round it.
+
+    `photo` is enlarged by `scale`, and `face` shows `window` of it. `window` and `box` are in
+    pixels of the original photo. The photo keeps its own transparency. Where two windows overlap,
+    both show the same scene, so the earlier one simply fades into the later.
+    """
+    x, y, width, height = map(float, box[:4])
+    down = _fade(window.top, window.height, y, height, photo.shape[0] // scale, scale)
+    across = _fade(window.left, window.width, x, width, photo.shape[1] // scale, scale)
+    covered = _colours(photo[window.enlarged(scale).slices])
+    for rows in split_rows(len(down), _BAND_PIXELS // len(across)):  # a face can fill the photo
+        under = covered[rows]
+        change = _colours(face[rows])[..., : under.shape[2]].astype(np.float32) - under
+        under[...] = to_uint8(under + change * np.outer(down[rows], across)[..., None])
+
+
+def _colours(image: Faces) -> Faces:
+    """Return a view of the one or three channels that are not alpha."""
+    return np.atleast_3d(image)[..., :3]
+
+
+def _fade(start: int, length: int, box: float, side: float, photo: int, scale: int) -> Array:
+    """Return the face's share along one axis: 1 in the box, 0 where the window cuts the photo.
+
+    It falls over the outer half of the margin, and not at all towards the photo's own edge.
+    """
+    end = start + length
+    places = start + (np.arange(length * scale, dtype=np.float32) + 0.5) / scale
+    share = np.ones_like(places)
+    if start > 0:
+        share *= ((places - start) / max(1.0, (box - start) / 2)).clip(0, 1)
+    if end < photo:
+        share *= ((end - places) / max(1.0, (end - box - side) / 2)).clip(0, 1)
+    return share * share * (3 - 2 * share)

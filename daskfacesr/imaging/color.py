@@ -5,9 +5,8 @@ from math import gcd
 import numpy as np
 from PIL import Image
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches, split_rows
+from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, map_batches, split_rows
 from daskfacesr.imaging.resample import BlockMean, Separable, covering, levels
-from daskfacesr.imaging.types import Array, Faces, Size
 
 # Pillow's BT.601 weights. Sums stay under 2**24, so float32 reproduces its `L` exactly.
 _BT601 = np.array([19595, 38470, 7471], np.float32) / 65536

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from isal.isal_zlib import crc32
 
-from daskfacesr.imaging.types import Array, Faces
+from daskfacesr.imaging.arrays import Array, Faces
 
 
 def checksums(faces: Faces | list[Faces]) -> Array:

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 from scipy import fft, ndimage
 
+from daskfacesr.imaging.arrays import Array, Faces
 from daskfacesr.imaging.resample import to_uint8
-from daskfacesr.imaging.types import Array, Faces
 
 _SMALLEST_WINDOW, _LARGEST_WINDOW = 48, 192
 _SAMPLED_LINES = 37

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from daskfacesr.imaging.types import Faces, Size
+from daskfacesr.imaging.arrays import Faces, Size
 
 _GAP, _MARGIN, _LINE = 4, 16, 24
 

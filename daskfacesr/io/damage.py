@@ -10,7 +10,7 @@ import imagecodecs
 from isal.isal_zlib import crc32
 
 from daskfacesr.errors import BadImage
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.arrays import Array
 
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _ZERO_TAIL = bytes(48)  # more zeros than end a sound stream by chance

@@ -20,9 +20,9 @@ from PIL import Image, JpegImagePlugin, PngImagePlugin
 from PIL.ExifTags import Base
 
 from daskfacesr.errors import BadImage
+from daskfacesr.imaging.arrays import Array, Faces, Size
 from daskfacesr.imaging.color import is_grey, over_white
 from daskfacesr.imaging.resample import to_uint8
-from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.io import damage, jpeg_xl, profiles
 from daskfacesr.io.profiles import cmyk_to_srgb, to_eight_bits
 from daskfacesr.limits import LARGEST_PHOTO_PIXELS

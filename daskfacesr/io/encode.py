@@ -8,8 +8,8 @@ import imagecodecs
 import imageio.v3 as iio
 
 from daskfacesr.errors import BadImage
+from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.imaging.color import is_grey, over_white
-from daskfacesr.imaging.types import Faces, Size
 from daskfacesr.io.decode import ImageFile
 from daskfacesr.io.metadata import Metadata
 from daskfacesr.limits import LARGEST_WEBP_PIXELS

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from daskfacesr.errors import BadImage
-from daskfacesr.imaging.types import Size
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.profiles import LINEAR, SRGB_CURVE, profile_from_codes
 
 _RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))

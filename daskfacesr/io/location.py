@@ -3,20 +3,25 @@
 Every method reports a failure as OSError, whatever the file system.
 """
 
+import errno
 import glob
 import os
 import posixpath
 import re
+import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import IO, Any, Literal, TypeVar
 
 import fsspec
+from fsspec.spec import AbstractBufferedFile
 
 from daskfacesr.errors import Refused
-from daskfacesr.io import remote
 
 PathLike = str | os.PathLike[str]
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
@@ -33,6 +38,8 @@ _DISK = fsspec.filesystem("file")
 _MISSING = (FileNotFoundError, NotADirectoryError)
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_BLOCK_BYTES = 1 << 20  # s3fs would fetch 50 MiB at every seek
+_DOWNLOADS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -117,9 +124,9 @@ class Location:
         is_async = fsspec.get_filesystem_class(protocol := top.partition(":")[0]).async_impl
         options: dict[str, Any] = {"use_listings_cache": False} if is_async else {}
         if over_ssh := re.search(r"(?:^|::)(sftp|ssh)://", top + container):
-            policy = {"host_key_policy": remote.require_known_hosts()}
+            policy = {"host_key_policy": require_known_hosts()}
             options |= policy if over_ssh[1] == protocol else {over_ssh[1]: policy}
-        with remote.raise_as_oserror(self.url):
+        with raise_as_oserror(self.url):
             files, root = fsspec.url_to_fs(top + container, **options)
         if not is_async:
             files.invalidate_cache()
@@ -191,7 +198,7 @@ class Location:
             found = glob.glob(pattern, root_dir=self.url, recursive=True)
             return sorted(name.replace(os.sep, "/").rstrip("/") for name in found)
         files, path = self.resolve()
-        with remote.raise_as_oserror(self.url):
+        with raise_as_oserror(self.url):
             return sorted(self._relative(files.glob(posixpath.join(glob.escape(path), pattern))))
 
     @contextmanager
@@ -202,13 +209,13 @@ class Location:
             with open(self.url, mode) as file:
                 yield file
         elif mode == "rb":
-            with remote.open_ranges(self.read, self.size()) as file:
+            with open_ranges(self.read, self.size()) as file:
                 yield file
         else:
             upload = self._call("open", "wb")
-            upload.write = remote.raise_as_oserror(self.url)(upload.write)
+            upload.write = raise_as_oserror(self.url)(upload.write)
             yield upload
-            with remote.raise_as_oserror(self.url):
+            with raise_as_oserror(self.url):
                 upload.close()
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
@@ -218,9 +225,9 @@ class Location:
             with open(self.url, "rb") as file:
                 return file.read()
         if (start or end) and self.url.startswith(("http://", "https://")):
-            with remote.raise_as_oserror(self.url):
-                if remote.ignores_ranges(*self.resolve()):
-                    return remote.read_download(*self.resolve(), start or 0, end)
+            with raise_as_oserror(self.url):
+                if ignores_ranges(*self.resolve()):
+                    return read_download(*self.resolve(), start or 0, end)
         return bytes(self._call("cat_file", start=start, end=end))
 
     def write(self, content: bytes) -> None:
@@ -273,7 +280,7 @@ class Location:
 
     def remove(self) -> None:
         """Delete this file, or this folder and all in it, if it is there."""
-        with suppress(FileNotFoundError), remote.raise_as_oserror(self.url):
+        with suppress(FileNotFoundError), raise_as_oserror(self.url):
             if self.is_local:
                 self._call("rm", recursive=True)
                 return
@@ -302,7 +309,7 @@ class Location:
 
     def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
         files, path = self.resolve()
-        with remote.raise_as_oserror(self.url):
+        with raise_as_oserror(self.url):
             return getattr(files, method)(path, *arguments, **options)
 
     def _relative(self, paths: Iterable[str]) -> list[str]:
@@ -322,3 +329,78 @@ class Location:
 def _raise(error: OSError) -> None:
     if not isinstance(error, _MISSING):
         raise error
+
+
+@contextmanager
+def raise_as_oserror(url: str) -> Iterator[None]:
+    """Raise OSError, as a disk would, whatever the file system's client library raises."""
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise OSError(errno.EIO, f"Cannot use {url}: {error}") from error
+
+
+@cache
+def require_known_hosts() -> Any:
+    """Return the SFTP policy that trusts what ssh does. fsspec's own would trust any server."""
+    import paramiko
+
+    class KnownHosts(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
+        def missing_host_key(self, client: Any, hostname: str, key: Any) -> None:
+            file = Path.home() / ".ssh" / "known_hosts"
+            if not (file.exists() and paramiko.HostKeys(str(file)).check(hostname, key)):
+                raise paramiko.SSHException(
+                    f"the key of {hostname} is not in {file}. Log in once with ssh, and check it"
+                )
+
+    return KnownHosts
+
+
+class _RequestFailed(BaseException):
+    """Carries a failed request through zipfile and tarfile, which would take it for bad data."""
+
+
+@contextmanager
+def open_ranges(read: Callable[[int, int], bytes], size: int) -> Iterator[IO[bytes]]:
+    """Open a buffered, seekable file that calls `read(start, end)` for its content."""
+
+    class File(AbstractBufferedFile):  # type: ignore[misc]
+        def _fetch_range(self, start: int, end: int) -> bytes:
+            try:
+                return read(start, end)
+            except OSError as error:
+                raise _RequestFailed(error) from None
+
+    try:
+        yield File(None, "", block_size=_BLOCK_BYTES, size=size)
+    except _RequestFailed as failure:
+        raise failure.args[0] from None
+
+
+@lru_cache(maxsize=4096)
+def ignores_ranges(http: Any, url: str) -> bool:
+    """Tell whether an HTTP server would answer a request for part of a file with all of it."""
+    try:
+        with http.open(url, cache_type="none") as file:
+            file.seek(1)
+            file.read(1)
+    except ValueError:
+        return True
+    return False
+
+
+def read_download(http: Any, url: str, start: int, end: int | None) -> bytes:
+    """Read part of a file from such a server. Each process downloads the file only once."""
+    with _DOWNLOADS:
+        file = _download(http, url, version=repr(http.info(url)))
+        file.seek(start)
+        return file.read(-1 if end is None else end - start)
+
+
+@lru_cache(maxsize=32)
+def _download(http: Any, url: str, version: str) -> IO[bytes]:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    http.get_file(url, file)
+    return file

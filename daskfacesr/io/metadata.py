@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
-from daskfacesr.imaging.types import Size
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.decode import ImageFile, open_image
 
 METADATA_LEVELS = ("safe", "all", "none")

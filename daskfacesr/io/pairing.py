@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.arrays import Array
 from daskfacesr.io.decode import has_image_suffix
 
 MISSING, AMBIGUOUS = -1, -2

@@ -16,9 +16,9 @@ from PIL import Image
 from PIL.ExifTags import IFD, Base, Interop
 
 from daskfacesr.errors import BadImage
+from daskfacesr.imaging.arrays import Array, Faces
 from daskfacesr.imaging.color import is_grey
 from daskfacesr.imaging.resample import to_uint8
-from daskfacesr.imaging.types import Array, Faces
 
 # Chromaticities: x and y of white, red, green and blue.
 _D65 = (0.3127, 0.3290)

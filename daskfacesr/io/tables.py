@@ -14,7 +14,7 @@ import numpy as np
 
 from daskfacesr.console import log, pluralize
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.arrays import Array
 from daskfacesr.io.location import Location
 
 _NAMES = ("photo", "name", "filename", "file", "path", "filepath", "imagepath", "image", "imageid")

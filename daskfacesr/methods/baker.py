@@ -5,11 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from daskfacesr.imaging.batches import map_batches
+from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
 from daskfacesr.imaging.resample import Separable, bicubic, laplacian, to_uint8
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
 from daskfacesr.methods.solvers.linear import squared_distances
 
 _LEVELS, _BATCH = 4, 64

@@ -6,23 +6,19 @@ from inspect import isabstract
 
 from daskfacesr.errors import Refused
 from daskfacesr.methods.baker import Baker
-from daskfacesr.methods.bicubic import Bicubic
 from daskfacesr.methods.eigen import Eigen
+from daskfacesr.methods.interpolation import Bicubic, Nedi, Spline
 from daskfacesr.methods.lcr import Lcr
 from daskfacesr.methods.liu import Liu
 from daskfacesr.methods.lph import Lph
 from daskfacesr.methods.method import Method
-from daskfacesr.methods.nedi import Nedi
 from daskfacesr.methods.neighbor import Neighbor
 from daskfacesr.methods.net import Net
 from daskfacesr.methods.outside import Outside
 from daskfacesr.methods.portrait import Portrait
-from daskfacesr.methods.residue import Residue
-from daskfacesr.methods.residue_paper import ResiduePaper
+from daskfacesr.methods.residue import Residue, ResiduePaper
 from daskfacesr.methods.sparse import Sparse
-from daskfacesr.methods.spline import Spline
-from daskfacesr.methods.svd import Svd
-from daskfacesr.methods.svd_pooled import SvdPooled
+from daskfacesr.methods.svd import Svd, SvdPooled
 from daskfacesr.methods.tlcr import Tlcr
 
 _ALL: tuple[type[Method], ...] = (

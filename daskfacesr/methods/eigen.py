@@ -5,11 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from daskfacesr.imaging.batches import map_batches
+from daskfacesr.imaging.arrays import Faces, map_batches
 from daskfacesr.imaging.resample import to_uint8
-from daskfacesr.imaging.types import Faces
-from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
 from daskfacesr.methods.solvers.linear import combine, flat, principal_components
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.arrays import Array
 from daskfacesr.methods.method import parameter
 from daskfacesr.methods.solvers.linear import squared_distances
-from daskfacesr.methods.solvers.position_patches import PositionPatches, affine_weights
+from daskfacesr.methods.solvers.patches import PositionPatches, affine_weights
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from daskfacesr.imaging.batches import map_batches
+from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
 from daskfacesr.imaging.resample import Separable, to_uint8
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
 from daskfacesr.methods.solvers.linear import flat, nearest, principal_components, squared_distances
-from daskfacesr.methods.solvers.position_patches import BATCH, by_position, embedding_weights
+from daskfacesr.methods.solvers.patches import BATCH, by_position, embedding_weights
 
 
 @dataclass(frozen=True)

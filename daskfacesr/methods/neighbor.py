@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.arrays import Array
 from daskfacesr.methods.method import parameter
-from daskfacesr.methods.solvers.position_patches import PositionPatches, embedding_weights
+from daskfacesr.methods.solvers.patches import PositionPatches, embedding_weights
 
 
 @dataclass(frozen=True)

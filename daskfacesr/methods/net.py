@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-from daskfacesr.imaging.types import Size
-from daskfacesr.methods.method import Arrays, ReportingRestorer, Restored, parameter
-from daskfacesr.methods.network.method import NetworkMethod
-from daskfacesr.methods.network.running import as_arrays, runner
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.imaging.arrays import Size
+from daskfacesr.methods.method import Arrays, Pairs, ReportingRestorer, Restored, parameter
+from daskfacesr.methods.network.running import NetworkMethod, as_arrays, runner
 
 _SHARD = 8
 

@@ -12,21 +12,20 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from daskfacesr.errors import Refused, RunFailed
-from daskfacesr.imaging.batches import map_batches
-from daskfacesr.imaging.ffhq import restore_on_template
+from daskfacesr.imaging.align import restore_on_template
+from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
 from daskfacesr.imaging.resample import cover, to_uint8
-from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import (
     Arrays,
     Hints,
     Method,
+    Pairs,
     ReportingRestorer,
     Restored,
     Restorer,
     parameter,
 )
 from daskfacesr.methods.network.running import batch_rows
-from daskfacesr.methods.pairs import Pairs
 
 RANGES = {"0..1": (0, 1), "-1..1": (-1, 1), "0..255": (0, 255)}
 _ORDERS = {"rgb": 1, "bgr": -1}

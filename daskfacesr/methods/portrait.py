@@ -10,13 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
+from daskfacesr.imaging.arrays import Array, Faces, Size
 from daskfacesr.imaging.boxes import is_large
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.method import Arrays, Hints, ReportingRestorer, Restored, parameter
-from daskfacesr.methods.network.method import NetworkMethod
-from daskfacesr.methods.network.running import as_arrays, runner, tiled
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.method import Arrays, Hints, Pairs, ReportingRestorer, Restored, parameter
+from daskfacesr.methods.network.running import NetworkMethod, as_arrays, runner, tiled
 
 if TYPE_CHECKING:
     from daskfacesr.methods.network.modules import Enlarger

@@ -10,17 +10,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches, split_rows
-from daskfacesr.imaging.patches import PatchGrid, enlarged
+from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Size, map_batches, split_rows
 from daskfacesr.imaging.resample import bicubic, to_uint8
-from daskfacesr.imaging.types import Array, Size
-from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
 from daskfacesr.methods.solvers.guards import fit_centring, fit_sharpness, fit_softening, soften
 from daskfacesr.methods.solvers.linear import combine, flat, leading_components
 from daskfacesr.methods.solvers.patch_ridge import HighResidues, PatchRidge
-from daskfacesr.methods.solvers.tile_codes import factor_tiles
-from daskfacesr.methods.solvers.tiles import TileMap, apply_tiles
+from daskfacesr.methods.solvers.patches import PatchGrid, enlarged
+from daskfacesr.methods.solvers.tiles import TileMap, apply_tiles, factor_tiles
 
 _SOFTENING_EXAMPLES = 1024
 _MARGIN = 0.015
@@ -119,3 +116,21 @@ def _find_low_residues(pairs: Pairs, design: Array, reduced: Array, inflation: A
         estimate = exact - (exact - design[rows] @ basis) * inflation[rows, None]
         low[:, rows] = (flat(pairs.small[rows]) - estimate).T
     return low.reshape(*pairs.small_size, -1)
+
+
+@dataclass(frozen=True)
+class ResiduePaper(Residue):
+    """Ma, Zhang and Qi as published: global model and position-patch residues."""
+
+    name = "residue-paper"
+    revision = 1
+    guarded = False
+    tuned = False
+    borrowed_faces = 0
+
+    a: float = parameter(1e6, "regulariser of the global step", 1e-6, 1e15)
+    b: float = parameter(100.0, "regulariser of the patch step", 1e-6, 1e15)
+    rank: int = parameter(0, "components kept in the global step; 0 keeps all", 0, 1e5)
+    rings: int = parameter(0, "rings of small pixels around a patch used as context", 0, 4)
+    rows: int = parameter(0, "rows to reach with mirrored and shifted copies", 0, 1e6)
+    codes: int = parameter(0, "numbers that describe a tile; 0 keeps its full matrix", 0, 1e3)

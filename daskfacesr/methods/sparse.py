@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.arrays import Array
 from daskfacesr.methods.method import parameter
-from daskfacesr.methods.solvers.position_patches import PositionPatches
+from daskfacesr.methods.solvers.patches import PositionPatches
 
 _STEP = 0.02  # ADMM's rho: affects how fast the codes converge, not where to
 _RELAXATION = 1.7

@@ -7,13 +7,11 @@ from functools import partial
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from daskfacesr.imaging.batches import map_batches
-from daskfacesr.imaging.patches import PATCH, PatchGrid, Window, enlarged
+from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
 from daskfacesr.imaging.resample import Separable, bicubic, to_uint8
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
 from daskfacesr.methods.solvers.linear import squared_distances
+from daskfacesr.methods.solvers.patches import PATCH, PatchGrid, Window, enlarged
 
 _COSINES = 6
 """An enlarged patch is smooth, so this many cosines a side stand for its pixels."""

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from daskfacesr.errors import Refused
+from daskfacesr.imaging.arrays import Array, Faces
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import crop_to_scale
-from daskfacesr.imaging.types import Array, Faces
 from daskfacesr.methods.portrait import MOST_PICTURES, Portrait, as_picture
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import ready_model

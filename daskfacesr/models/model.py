@@ -1,7 +1,7 @@
 """A fitted method, with everything needed to use it on grey or colour faces."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from daskfacesr.caching import cached_property
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.batches import reuse_freed_memory
+from daskfacesr.imaging.arrays import Array, Faces, Size, reuse_freed_memory
 from daskfacesr.imaging.boxes import count_turns, turn_boxes, turn_points
 from daskfacesr.imaging.color import (
     as_rgb,
@@ -28,14 +28,10 @@ from daskfacesr.imaging.resample import (
     is_between,
     is_near,
 )
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.method import Arrays, Hints, Method, ReportingRestorer
+from daskfacesr.methods.method import Arrays, Hints, Method, Pairs, ReportingRestorer
 from daskfacesr.methods.method import Restored as Restored
-from daskfacesr.methods.pairs import Pairs
-from daskfacesr.models.containers import apply_to_array, apply_to_list
-from daskfacesr.models.likeness import fit_likeness, look
 from daskfacesr.models.recipe import Recipe
-from daskfacesr.models.trust import fit_trust, restore_guarded, trust_of
+from daskfacesr.models.trust import fit_likeness, fit_trust, look, restore_guarded, trust_of
 
 _CHANNELS = ((), (1,), (2,), (3,), (4,))
 _LIKENESS_SAMPLE = 256
@@ -360,3 +356,33 @@ def _check_storable(method: Method, arrays: object) -> Arrays:
 def _to_grey(images: Faces) -> Faces:
     """Return the luminance of RGB images, a few lines at a time, since one image can be huge."""
     return luminance(images.reshape(-1, 1, *images.shape[-2:])).reshape(images.shape[:-1])
+
+
+def apply_to_array(
+    function: Callable[[Faces], Faces], shape_of: Callable[[Any], tuple[int, ...]], faces: Any
+) -> Any:
+    """Apply `function` to a NumPy, Dask or xarray batch, and return the same kind of array."""
+    # They are recognised by their attributes, so that neither package has to be imported.
+    if hasattr(faces, "dims"):
+        kept = {name: at for name, at in faces.coords.items() if at.dims in ((), faces.dims[:1])}
+        data = apply_to_array(function, shape_of, faces.data)
+        return type(faces)(data, dims=faces.dims, coords=kept, name=faces.name)
+    if not hasattr(faces, "map_blocks"):
+        return function(np.asarray(faces))
+    shape = shape_of(faces)
+    whole = faces.rechunk(dict.fromkeys(range(1, faces.ndim), -1))
+    return whole.map_blocks(
+        function, chunks=(whole.chunks[0], *shape[1:]), meta=np.empty((0,) * faces.ndim, np.uint8)
+    )
+
+
+def apply_to_list(function: Callable[[Faces], Faces], images: Sequence[Any]) -> list[Faces]:
+    """Apply `function` to images of any sizes, in one batch for each shape."""
+    arrays = [np.asarray(image) for image in images]
+    groups: dict[object, list[int]] = {}
+    for row, image in enumerate(arrays):
+        groups.setdefault((image.shape, image.dtype), []).append(row)
+    done: dict[int, Faces] = {}
+    for rows in groups.values():
+        done.update(zip(rows, function(np.stack([arrays[row] for row in rows])), strict=True))
+    return [done[row] for row in range(len(arrays))]

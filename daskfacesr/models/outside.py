@@ -15,9 +15,9 @@ import numpy as np
 from PIL import Image
 
 from daskfacesr.errors import Refused, RunFailed
+from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.imaging.degrade import ANY_SIZE_SCALES, Degradation
 from daskfacesr.imaging.resample import bicubic
-from daskfacesr.imaging.types import Faces, Size
 from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Arrays
 from daskfacesr.methods.outside import RANGES, Geometry, Network, Outside, is_module

@@ -2,9 +2,9 @@
 
 from functools import cache
 
+from daskfacesr.imaging.arrays import Faces
 from daskfacesr.imaging.color import as_rgb, split_alpha
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.imaging.types import Faces
 from daskfacesr.methods.method import Restorer
 from daskfacesr.methods.network.running import runner
 from daskfacesr.methods.portrait import Portrait, gather_arrays, read_ready

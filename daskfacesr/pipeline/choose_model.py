@@ -14,7 +14,7 @@ from daskfacesr.models.outside import adopt, rescale
 from daskfacesr.models.ready import READY, ready_model
 from daskfacesr.models.recipe import DEFAULTS
 from daskfacesr.store.models import read_model
-from daskfacesr.store.opening import find_store
+from daskfacesr.store.store import find_store
 
 _LARGEST_ONNX_BYTES = 2 << 30  # the limit of its format
 

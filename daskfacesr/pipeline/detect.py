@@ -12,9 +12,9 @@ import pandas as pd
 from daskfacesr.cluster import Cluster
 from daskfacesr.console import log, pluralize
 from daskfacesr.errors import BadImage, Refused
+from daskfacesr.imaging.arrays import Faces
 from daskfacesr.imaging.boxes import HEAD, is_large
 from daskfacesr.imaging.color import over_white
-from daskfacesr.imaging.types import Faces
 from daskfacesr.io.listing import Listing, Paths
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.io.source import OK
@@ -23,12 +23,12 @@ from daskfacesr.limits import MOST_FACES_PER_PHOTO, WIDTH_OF_LARGE_FACE
 from daskfacesr.models.detector import Detector
 from daskfacesr.models.ready import is_sharp
 from daskfacesr.pipeline.diff import diff
+from daskfacesr.pipeline.fill import report_problems
 from daskfacesr.pipeline.ingest import FilePlan, Layout, make_face_rows, read_index
-from daskfacesr.pipeline.keep_good import report_problems
 from daskfacesr.pipeline.output import Output
 from daskfacesr.pipeline.readers import CROP_COLUMNS, Crops, OwnSize, Values
 from daskfacesr.pipeline.spec import IngestSpec
-from daskfacesr.store.schema import TEXT
+from daskfacesr.store.arrays import TEXT
 from daskfacesr.store.store import NO_IMAGE, Store
 
 _PHOTO_COLUMNS = dict.fromkeys(("boxes", "blurred", "encoding"), TEXT)

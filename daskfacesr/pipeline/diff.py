@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from daskfacesr.imaging.batches import pick_evenly
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.arrays import Array, pick_evenly
 
 
 class Diff(NamedTuple):

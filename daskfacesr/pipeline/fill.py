@@ -10,14 +10,13 @@ import numpy as np
 from daskfacesr.cluster import Cluster, Crashed, Stopwatch, explain_crash
 from daskfacesr.console import log, pluralize, show_progress
 from daskfacesr.errors import RunFailed
-from daskfacesr.imaging.types import strings
+from daskfacesr.imaging.arrays import strings
 from daskfacesr.io.location import Location
-from daskfacesr.io.source import OK, Columns
+from daskfacesr.io.source import OK, Columns, Rows
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.store.arrays import DamagedChunk
+from daskfacesr.store.arrays import PENDING, DamagedChunk
 from daskfacesr.store.chunk_writer import Batch, ChunkWriter
 from daskfacesr.store.receipts import Receipt, Tally, added
-from daskfacesr.store.schema import PENDING
 from daskfacesr.store.staging import Staging
 from daskfacesr.store.store import Store
 
@@ -26,6 +25,9 @@ _GIVEN_UP = "given up"
 """The input version of a chunk with such rows, which makes every run try it again."""
 
 Item = TypeVar("Item", contravariant=True)
+PROBLEM = "problem"
+"""The column that says why a good row could not be made again from its file as it is now."""
+_MOST_NAMED = 10
 
 
 class Step(Protocol[Item]):
@@ -245,3 +247,41 @@ def track_progress(
         sum(computed),
         tally.failures,
     )
+
+
+@dataclass(frozen=True)
+class KeepGoodRows:
+    """Wraps a step. Where that would fail a good row, the row stays and gets a `problem`."""
+
+    step: Step[Any]
+
+    @property
+    def label(self) -> str:
+        return self.step.label
+
+    def labels(self, item: Any) -> Columns:
+        return self.step.labels(item)
+
+    def compute(self, item: Any, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
+        problems = strings([""] * len(old[PROBLEM]))
+        for batch in self.step.compute(item, old, watch):
+            rows, new = batch.rows, batch.columns
+            if batch.images is not None and (is_bad := new["status"] != OK).any():
+                is_bad &= (old["status"][rows] == OK) & (old["name"][rows] == new["name"])
+                problems[rows[is_bad]] = new["status"][is_bad]
+                rest = Rows(batch.images, new)[np.flatnonzero(~is_bad)]
+                batch = Batch(rows[~is_bad], rest.columns, rest.images)
+            yield batch
+        rows = np.flatnonzero(problems != old[PROBLEM])
+        yield Batch(rows, {PROBLEM: problems[rows]})
+
+
+def report_problems(problems: Mapping[str, str]) -> None:
+    """Tell the user which files have kept their earlier result, given the reason for each."""
+    if problems:
+        log.warning(
+            "%s can no longer be used, so the earlier result is kept:\n%s\nPut each back, or "
+            "delete it and add --prune.",
+            pluralize(len(problems), "file"),
+            "\n".join(f"  {name}: {problems[name]}" for name in sorted(problems)[:_MOST_NAMED]),
+        )

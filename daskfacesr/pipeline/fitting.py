@@ -12,11 +12,13 @@ from threadpoolctl import threadpool_limits
 
 from daskfacesr.console import log, pluralize, show_progress
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.types import Size
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.imaging.arrays import Size
+from daskfacesr.io.source import LazyImages
+from daskfacesr.methods.method import Pairs
 from daskfacesr.methods.portrait import Portrait
 from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
+from daskfacesr.pipeline.bank import Bank
 from daskfacesr.pipeline.checks import check_bank
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.ingest import plan_own_sizes
@@ -25,10 +27,8 @@ from daskfacesr.pipeline.output import Output
 from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.spec import ModelSpec
 from daskfacesr.store import groups
-from daskfacesr.store.bank import Bank
-from daskfacesr.store.images import LazyImages
 from daskfacesr.store.models import read_model, write_model
-from daskfacesr.store.opening import find_source
+from daskfacesr.store.store import find_source
 
 _STAND_INS = 4
 

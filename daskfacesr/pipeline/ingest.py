@@ -21,8 +21,7 @@ from daskfacesr.console import log, pluralize
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.evaluate.subjects import announce_people, find_subjects
 from daskfacesr.imaging.align import POINT_NAMES, template
-from daskfacesr.imaging.batches import pick_evenly
-from daskfacesr.imaging.types import Array, Size
+from daskfacesr.imaging.arrays import Array, Size, pick_evenly
 from daskfacesr.io.decode import has_image_suffix
 from daskfacesr.io.files import BROKEN_LINK, File, version_of
 from daskfacesr.io.listing import Listing, Paths, list_files
@@ -32,15 +31,19 @@ from daskfacesr.io.tables import FaceTable
 from daskfacesr.limits import DRIVER_BYTES_A_FILE, LARGEST_FACE_SIDE
 from daskfacesr.pipeline.checks import require_face_size
 from daskfacesr.pipeline.diff import diff, is_same_input, make_index
-from daskfacesr.pipeline.fill import Chunk, fill
-from daskfacesr.pipeline.keep_good import PROBLEM, KeepGoodRows, report_problems
-from daskfacesr.pipeline.output import Output, Overwrite, choose_chunk_size, shape_holding
+from daskfacesr.pipeline.fill import PROBLEM, Chunk, KeepGoodRows, fill, report_problems
+from daskfacesr.pipeline.output import (
+    Output,
+    Overwrite,
+    add_prefix,
+    choose_chunk_size,
+    shape_holding,
+)
 from daskfacesr.pipeline.readers import OneSize, OwnSize, ReadFiles, Survey, checksum_row, survey
-from daskfacesr.pipeline.rebuild import add_prefix
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store import groups
-from daskfacesr.store.schema import PENDING, TEXT, Schema
+from daskfacesr.store.arrays import PENDING, TEXT, Schema
 from daskfacesr.store.store import Store
 
 _NOT_IMAGES = "not-images"

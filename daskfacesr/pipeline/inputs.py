@@ -17,12 +17,13 @@ from daskfacesr.caching import cached_property
 from daskfacesr.cluster import Cluster, compute_array
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import relabel, require_match
-from daskfacesr.imaging.types import Size
+from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.files import FileReader
 from daskfacesr.io.listing import Listing, Paths, find_root
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import ArraySource, Shape, Source
 from daskfacesr.models.recipe import Recipe
+from daskfacesr.pipeline.bank import Bank
 from daskfacesr.pipeline.detect import Finder, count_photos, plan_crops, plan_photos
 from daskfacesr.pipeline.diff import diff
 from daskfacesr.pipeline.ingest import FilePlan, Layout, list_input, plan_one_size, read_index
@@ -30,9 +31,7 @@ from daskfacesr.pipeline.output import Output, Overwrite, claim
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store import groups
-from daskfacesr.store.bank import Bank
-from daskfacesr.store.opening import find_store, open_faces
-from daskfacesr.store.store import Store
+from daskfacesr.store.store import Store, find_store, open_faces
 
 InputData = Paths | ArraySource
 

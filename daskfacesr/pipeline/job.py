@@ -8,14 +8,15 @@ from typing import Any, TypeVar
 
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
-from daskfacesr.evaluate.folds import assign_folds
 from daskfacesr.evaluate.scores import Scoring
+from daskfacesr.evaluate.subjects import assign_folds
+from daskfacesr.imaging.arrays import Array, Size
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.imaging.types import Array, Size
 from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
 from daskfacesr.methods.method import Arrays
 from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
+from daskfacesr.pipeline.bank import Bank, Overlap, require_unseen
 from daskfacesr.pipeline.checks import check_input
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.fitting import (
@@ -31,12 +32,10 @@ from daskfacesr.pipeline.inputs import Input, InputData, Opener, input_root
 from daskfacesr.pipeline.leave_one_out import checksum_folds, leave_each_out
 from daskfacesr.pipeline.mirror import Mirror
 from daskfacesr.pipeline.output import Output, claim
-from daskfacesr.pipeline.overlap import Overlap, require_unseen
 from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.restore import Restore, select_carried_columns
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.store.bank import Bank
 from daskfacesr.store.store import Store
 
 Value = TypeVar("Value")

@@ -5,7 +5,9 @@ chunks are then put together from what the folds left in the store.
 """
 
 import hashlib
+import io
 import time
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,16 +18,49 @@ from daskfacesr.caching import cached_property
 from daskfacesr.cluster import Cluster, Crashed, Stopwatch, explain_crash
 from daskfacesr.console import show_progress
 from daskfacesr.errors import RunFailed
-from daskfacesr.imaging.types import Array, Faces
+from daskfacesr.imaging.arrays import Array, Faces
+from daskfacesr.io.location import Location
 from daskfacesr.io.source import Source
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.method import Pairs
 from daskfacesr.models.model import Model, Restored, make_fold_fitter
 from daskfacesr.models.recipe import Recipe
+from daskfacesr.pipeline.bank import Bank
 from daskfacesr.pipeline.mirror import Mirror
 from daskfacesr.pipeline.restore import make_pair
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.store.bank import Bank
-from daskfacesr.store.held_out import HeldOutFolds
+from daskfacesr.store.store import Store
+
+
+@dataclass(frozen=True)
+class HeldOutFolds:
+    store: Store
+
+    def put(self, fold: int, **arrays: Array) -> None:
+        self.store.require_visible()
+        content = io.BytesIO()
+        np.savez(content, allow_pickle=False, **arrays)
+        self._file(fold).write(content.getvalue())
+
+    def get(self, fold: int) -> dict[str, Array] | None:
+        """Return a fold's arrays, or None if its file is missing or fails its checksums."""
+        try:
+            with np.load(io.BytesIO(self._file(fold).read())) as archive:
+                return dict(archive)
+        except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError):
+            return None
+
+    def count(self) -> int:
+        return len(self._folder.children())
+
+    def remove(self) -> None:
+        self._folder.remove()
+
+    @property
+    def _folder(self) -> Location:
+        return self.store.book.folder / f"folds-{self.store.book.store_id}"
+
+    def _file(self, fold: int) -> Location:
+        return self._folder / f"{fold}.npz"
 
 
 def checksum_folds(folds: Array) -> str:

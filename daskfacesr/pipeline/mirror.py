@@ -9,18 +9,32 @@ import numpy as np
 import pandas as pd
 
 from daskfacesr.cluster import Cluster
+from daskfacesr.imaging.arrays import Array, Size
 from daskfacesr.imaging.fingerprint import checksums
-from daskfacesr.imaging.types import Array, Size
 from daskfacesr.io.source import OK, Shape, Source
 from daskfacesr.pipeline.diff import diff, is_same_input, make_index
-from daskfacesr.pipeline.fill import Chunk, Filler, Tasks, fill, find_stale_tasks, is_settled
-from daskfacesr.pipeline.keep_good import PROBLEM, KeepGoodRows, report_problems
-from daskfacesr.pipeline.output import Output, Overwrite, choose_chunk_size, shape_holding
-from daskfacesr.pipeline.rebuild import add_prefix
+from daskfacesr.pipeline.fill import (
+    PROBLEM,
+    Chunk,
+    Filler,
+    KeepGoodRows,
+    Tasks,
+    fill,
+    find_stale_tasks,
+    is_settled,
+    report_problems,
+)
+from daskfacesr.pipeline.output import (
+    Output,
+    Overwrite,
+    add_prefix,
+    choose_chunk_size,
+    shape_holding,
+)
 from daskfacesr.pipeline.restore import InputChunk, Restore
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.store.schema import PENDING, TEXT
+from daskfacesr.store.arrays import PENDING, TEXT
 from daskfacesr.store.store import Store
 
 

@@ -3,26 +3,30 @@
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
-from daskfacesr.cluster import Cluster
+from daskfacesr.cluster import Cluster, Stopwatch
 from daskfacesr.console import format_gib
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.types import Array
+from daskfacesr.evaluate.subjects import find_subjects
+from daskfacesr.imaging.arrays import Array, split_rows, strings
 from daskfacesr.io.archives import has_archive_suffix
 from daskfacesr.io.decode import has_image_suffix
 from daskfacesr.io.location import Location
-from daskfacesr.io.source import Shape
+from daskfacesr.io.source import Columns, Shape
 from daskfacesr.limits import LARGEST_CHUNK_BYTES
-from daskfacesr.pipeline.rebuild import rebuilt
+from daskfacesr.pipeline.fill import Chunk, Filler
 from daskfacesr.pipeline.spec import Spec
 from daskfacesr.store import groups
-from daskfacesr.store.schema import Schema, cap_chunk_size
+from daskfacesr.store.arrays import Schema, cap_chunk_size
+from daskfacesr.store.chunk_writer import Batch
 from daskfacesr.store.staging import Staging
-from daskfacesr.store.store import Store
+from daskfacesr.store.store import NO_IMAGE, Store
 
 # Below 32 MiB, malloc reuses a chunk's buffers; fresh pages would add a third to `residue`'s time.
 _CHUNK_BYTES = 30 << 20
@@ -165,3 +169,73 @@ def shape_holding(shapes: Collection[Shape | None]) -> Shape | None:
     if None in shapes or len({shape[:2] for shape in shapes if shape}) != 1:
         return None
     return max(shape for shape in shapes if shape)
+
+
+@dataclass(frozen=True)
+class Copy:
+    """The step whose item gives, for each row of a chunk, the row of `table` to copy, or -1."""
+
+    table: Store
+    prefix: str
+    label: str = "copy"
+
+    def compute(self, item: Array, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
+        rows = np.flatnonzero(item >= 0)
+        for part in split_rows(len(rows), self.table.block):
+            with watch("read"):
+                found = self.table.take(item[rows[part]])
+            # A failed row's black image is not carried into a store of mixed sizes.
+            images = [x if ok else NO_IMAGE for x, ok in zip(found.images, found.ok, strict=True)]
+            columns = found.columns
+            if self.prefix:
+                columns |= {n: self.prefix + columns[n] for n in {"name", "photo"} & {*columns}}
+                files = columns.get("photo", columns["name"]).tolist()
+                pattern = self.table.attributes["settings"].get("subjects")
+                columns["subject"] = strings(find_subjects(files, pattern))
+            yield Batch(rows[part], columns, images)
+
+    def labels(self, item: Array) -> Columns:
+        return {}
+
+
+def add_prefix(table: Store, prefix: str, cluster: Cluster, **attributes: object) -> Store:
+    """Put a folder before every name, and set `attributes`, in one step that a kill cannot split.
+
+    The attribute `prefix` holds all that was ever added, so that a result can follow its input.
+    """
+    attributes["prefix"] = prefix + (table.attributes.get("prefix") or "")
+    return rebuilt(table, table.schema, table.chunk_size, None, cluster, prefix, attributes)
+
+
+def rebuilt(
+    table: Store,
+    schema: Schema,
+    chunk_size: int,
+    order: Array | None,
+    cluster: Cluster,
+    prefix: str = "",
+    attributes: dict[str, object] | None = None,
+) -> Store:
+    """Return the store with its rows in `order`. The old rows stay until the new ones are whole."""
+    table = table.reopen()
+    has_row = np.zeros(table.count + 1, bool)  # the last is for -1
+    for index, receipt in table.receipts.items():
+        has_row[table.rows(index).start :][: receipt.faces] = True
+    order = np.arange(table.count) if order is None else order
+    order = np.where(has_row[order], order, -1)
+
+    staging = Staging(table.location, "all")
+    layout = schema.attributes(len(order)) | {"chunk_size": chunk_size}
+    new = Store(staging.begin(), table.attributes | layout | (attributes or {}))
+    new.save()
+    same_layout = (new.shape, new.chunk_size) == (table.shape, table.chunk_size)
+
+    def stays(index: int) -> bool:
+        rows = table.rows(index)
+        return same_layout and np.array_equal(order[rows], np.arange(rows.start, rows.stop))
+
+    first = 0 if prefix else len(list(takewhile(stays, table.chunks)))
+    chunks = {index: [Chunk(index, order[new.rows(index)])] for index in new.chunks[first:]}
+    cluster.map_all("copy", Filler(Copy(table, prefix), new).write, chunks)
+    staging.commit(new.location, [] if same_layout else table.attributes["members"])
+    return Store(table.location, new.attributes)

@@ -16,16 +16,15 @@ from daskfacesr.cluster import Cluster, Stopwatch
 from daskfacesr.errors import BadImage
 from daskfacesr.evaluate.subjects import find_subjects
 from daskfacesr.imaging.align import align
-from daskfacesr.imaging.batches import split_rows
+from daskfacesr.imaging.arrays import Faces, Size, split_rows, strings
 from daskfacesr.imaging.boxes import LANDMARK_COLUMNS, window
 from daskfacesr.imaging.resample import cover
-from daskfacesr.imaging.types import Faces, Size, strings
 from daskfacesr.io.decode import TooManyPixels, decode, has_image_suffix, open_image, read_header
 from daskfacesr.io.encode import matching_encoding
 from daskfacesr.io.files import File, FileReader, iter_files
 from daskfacesr.io.source import OK, Columns
+from daskfacesr.store.arrays import TEXT
 from daskfacesr.store.chunk_writer import Batch
-from daskfacesr.store.schema import TEXT
 from daskfacesr.store.store import NO_IMAGE
 
 BOX_COLUMNS = dict.fromkeys(("x", "y", "width", "height", "confidence"), "float64")

@@ -11,7 +11,7 @@ from daskfacesr.cluster import Stopwatch
 from daskfacesr.evaluate.metrics import consistency
 from daskfacesr.evaluate.scores import Scoring
 from daskfacesr.evaluate.subjects import relabel
-from daskfacesr.imaging.batches import split_rows
+from daskfacesr.imaging.arrays import Array, Faces, Size, split_rows
 from daskfacesr.imaging.boxes import (
     LANDMARK_COLUMNS,
     Window,
@@ -23,7 +23,6 @@ from daskfacesr.imaging.color import as_rgb, luminance, over_white, split_alpha
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.resample import cover, crop_to_scale
-from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.io.source import (
     Columns,
     Images,
@@ -38,8 +37,8 @@ from daskfacesr.methods.method import Hints, Restored
 from daskfacesr.models.model import Model
 from daskfacesr.pipeline.fill import KILLED
 from daskfacesr.pipeline.readers import CROP_COLUMNS
+from daskfacesr.store.arrays import PENDING, Schema
 from daskfacesr.store.chunk_writer import Batch
-from daskfacesr.store.schema import PENDING, Schema
 from daskfacesr.store.store import NO_IMAGE
 
 BATCH_BYTES = 6 << 20

@@ -18,8 +18,8 @@ import pandas as pd
 
 from daskfacesr.cluster import Stopwatch
 from daskfacesr.errors import BadImage, Refused
+from daskfacesr.imaging.arrays import Array, Faces, Size
 from daskfacesr.imaging.boxes import auto_scale, is_large, window
-from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.io.decode import open_image
 from daskfacesr.io.encode import encode, matching_encoding
 from daskfacesr.io.files import File, FileReader, iter_files

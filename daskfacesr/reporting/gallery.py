@@ -17,15 +17,14 @@ import pandas as pd
 from PIL import Image
 
 from daskfacesr.errors import BadImage
+from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.imaging.color import over_white
-from daskfacesr.imaging.types import Faces, Size
 from daskfacesr.io.encode import encode
 from daskfacesr.io.files import version_of
 from daskfacesr.io.location import Location
-from daskfacesr.io.source import OK, Columns
+from daskfacesr.io.source import OK, Columns, LazyImages
 from daskfacesr.sinks.photos import PhotoSink
 from daskfacesr.sinks.sink import Plan, Rendered
-from daskfacesr.store.images import LazyImages
 
 PAGE = "index.html"
 SHEETS = ".index"  # hidden, so that nothing takes the sheets for pictures

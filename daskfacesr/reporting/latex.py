@@ -13,7 +13,7 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from daskfacesr.reporting.ranking import ResultGroup
+from daskfacesr.reporting.results import ResultGroup
 from daskfacesr.reporting.tables import INTERVAL, SIGNATURE, tabulate, to_line, write_notes
 
 _PAGE_WIDTH, _PAGE_LINES, _LONGEST_CAPTION = 76, 24, 700

@@ -7,7 +7,7 @@ import pandas as pd
 
 from daskfacesr.console import escape_controls, pluralize
 from daskfacesr.evaluate.scores import CONVENTIONS, SCORES, ScoreInfo
-from daskfacesr.reporting.ranking import ResultGroup
+from daskfacesr.reporting.results import ResultGroup
 from daskfacesr.store.metrics_table import as_text
 
 SIGNATURE = "Written by daskfacesr"

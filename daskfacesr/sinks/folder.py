@@ -7,14 +7,14 @@ import pandas as pd
 
 from daskfacesr.cluster import Cluster
 from daskfacesr.errors import BadImage
+from daskfacesr.imaging.arrays import strings
 from daskfacesr.imaging.fingerprint import checksums
-from daskfacesr.imaging.types import strings
 from daskfacesr.io.encode import ENCODINGS, encode
 from daskfacesr.io.file_names import DATASET, face_files
 from daskfacesr.io.location import Location
+from daskfacesr.io.source import LazyImages
 from daskfacesr.pipeline.diff import diff, make_index
 from daskfacesr.sinks.sink import Plan, Rendered, Sink
-from daskfacesr.store.images import LazyImages
 from daskfacesr.store.metrics_table import metrics_json, metrics_of
 
 

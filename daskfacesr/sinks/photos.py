@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from daskfacesr.errors import BadImage, Refused
-from daskfacesr.imaging.blend import paste_face
-from daskfacesr.imaging.boxes import Window, auto_scale
+from daskfacesr.imaging.arrays import Faces, Size, strings
+from daskfacesr.imaging.boxes import Window, auto_scale, paste_face
 from daskfacesr.imaging.fingerprint import checksums
-from daskfacesr.imaging.types import Faces, Size, strings
 from daskfacesr.io.decode import decode
 from daskfacesr.io.encode import ENCODINGS, encode, require_encodable
 from daskfacesr.io.file_names import face_files
@@ -21,7 +20,7 @@ from daskfacesr.io.files import iter_files, version_of
 from daskfacesr.io.listing import list_files
 from daskfacesr.io.location import Location
 from daskfacesr.io.metadata import Metadata, read_metadata
-from daskfacesr.io.source import OK
+from daskfacesr.io.source import OK, LazyImages
 from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import ready_model
@@ -29,10 +28,8 @@ from daskfacesr.pipeline.diff import make_index
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.sinks.sink import SAME_FORMAT, Plan, Rendered, Sink
 from daskfacesr.store.groups import SPOOL
-from daskfacesr.store.images import LazyImages
 from daskfacesr.store.metrics_table import metrics_of
-from daskfacesr.store.opening import list_origins
-from daskfacesr.store.store import Store
+from daskfacesr.store.store import Store, list_origins
 
 _PHOTO_COLUMNS = ("source_crc", "file_crc", "faces", "height", "width")
 _PIXELS_A_TASK = 500_000

@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 
 from daskfacesr.errors import BadImage
-from daskfacesr.imaging.types import Array, strings
+from daskfacesr.imaging.arrays import Array, strings
 from daskfacesr.io.encode import ENCODINGS, encode
 from daskfacesr.io.files import version_of
 from daskfacesr.io.location import Location
-from daskfacesr.io.source import OK, Columns
+from daskfacesr.io.source import OK, Columns, LazyImages
 from daskfacesr.sinks.sink import Plan, Rendered, Sink
-from daskfacesr.store.images import LazyImages
+from daskfacesr.store.arrays import SHAPE_COLUMNS
 from daskfacesr.store.metrics_table import metrics_json, metrics_of
-from daskfacesr.store.schema import SHAPE_COLUMNS
 
 SHARD_BYTES = 128 << 20
 """A shard ends when its faces would take this much unencoded. It is built in memory."""

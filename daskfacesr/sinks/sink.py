@@ -10,7 +10,7 @@ import pandas as pd
 
 from daskfacesr.cluster import Cluster
 from daskfacesr.errors import BadImage, Refused
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.arrays import Array
 from daskfacesr.io.encode import ENCODINGS
 from daskfacesr.io.file_names import METRICS
 from daskfacesr.io.files import version_of
@@ -18,8 +18,7 @@ from daskfacesr.io.location import Location
 from daskfacesr.io.metadata import METADATA_LEVELS
 from daskfacesr.io.source import Columns
 from daskfacesr.store.metrics_table import metrics_csv
-from daskfacesr.store.opening import list_origins
-from daskfacesr.store.store import Store
+from daskfacesr.store.store import Store, list_origins
 
 SAME_FORMAT = "same"
 """For whole photos: JPEG stays JPEG, and what is lossless or transparent becomes PNG."""

@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from daskfacesr.imaging.arrays import Array
 from daskfacesr.imaging.color import with_channels
-from daskfacesr.imaging.types import Array
 from daskfacesr.io.source import Columns, Images
-from daskfacesr.store.arrays import ChunkArrays, checksum_pixels
+from daskfacesr.store.arrays import SHAPE_COLUMNS, ChunkArrays, checksum_pixels
 from daskfacesr.store.groups import BOOKKEEPING
 from daskfacesr.store.receipts import Receipt
-from daskfacesr.store.schema import SHAPE_COLUMNS
 from daskfacesr.store.staging import Staging
 from daskfacesr.store.store import Store
 

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from daskfacesr.imaging.batches import split_rows
+from daskfacesr.imaging.arrays import Array, split_rows
 from daskfacesr.imaging.boxes import LANDMARK_COLUMNS
-from daskfacesr.imaging.types import Array
 from daskfacesr.io.source import Columns
 from daskfacesr.store.store import Store
 

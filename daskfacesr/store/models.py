@@ -6,9 +6,9 @@ import numpy as np
 import zarr
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.arrays import Array
 from daskfacesr.io.location import Location
-from daskfacesr.io.zarr_store import open_store
+from daskfacesr.io.zarr_arrays import open_store
 from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.store import groups, migrations

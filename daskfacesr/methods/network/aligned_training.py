@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from daskfacesr.imaging.arrays import Array, Faces
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import bicubic_matrix, to_uint8
-from daskfacesr.imaging.types import Array, Faces
-from daskfacesr.methods.network.checkpoint import Checkpoint
+from daskfacesr.methods.method import Pairs
 from daskfacesr.methods.network.export import export_network
 from daskfacesr.methods.network.modules import AlignedNetwork, Level, draw_weights, tensor
-from daskfacesr.methods.network.trainer import Loss, Schedule, train
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.network.trainer import Checkpoint, Loss, Schedule, train
 
 WINDOW_BYTES = 128 << 20
 """How much of the bank is in memory at a time."""

@@ -9,11 +9,10 @@ import numpy as np
 from PIL import Image
 
 from daskfacesr.imaging import screens
-from daskfacesr.imaging.batches import split_rows
+from daskfacesr.imaging.arrays import Array, Faces, Size, split_rows
 from daskfacesr.imaging.boxes import is_large
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.resample import to_uint8
-from daskfacesr.imaging.types import Array, Faces, Size
 from daskfacesr.methods.method import Hints, Restored, Restorer
 
 _FINE_SOFTNESS, _FINE_WEAR = 1.35, 0.06

@@ -10,14 +10,12 @@ from numpy.random import Generator
 from PIL import Image
 from torch import Tensor
 
+from daskfacesr.imaging.arrays import Array, Faces, Size
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.network.checkpoint import Checkpoint
-from daskfacesr.methods.network.crops import varied_crop
-from daskfacesr.methods.network.damage import reduce_at_random
+from daskfacesr.methods.network.examples import reduce_at_random, varied_crop
 from daskfacesr.methods.network.export import export_network
 from daskfacesr.methods.network.modules import YCC, Enlarger, tensor
-from daskfacesr.methods.network.trainer import Schedule, train
+from daskfacesr.methods.network.trainer import Checkpoint, Schedule, train
 
 _CROP_PIXELS = 24 * 24
 """A batch is counted in crops of this many small pixels, whatever the shapes drawn."""

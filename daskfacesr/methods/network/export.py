@@ -14,9 +14,8 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from daskfacesr.imaging.batches import split_rows
+from daskfacesr.imaging.arrays import Faces, Size, split_rows
 from daskfacesr.imaging.color import luminance
-from daskfacesr.imaging.types import Faces, Size
 from daskfacesr.methods.network import engine
 from daskfacesr.methods.network.modules import AlignedNetwork, round_to_bytes
 from daskfacesr.methods.network.running import INPUT, batch_rows, runner

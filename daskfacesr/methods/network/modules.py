@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from daskfacesr.imaging.arrays import Array
 from daskfacesr.imaging.resample import bicubic_matrix
-from daskfacesr.imaging.types import Array
 from daskfacesr.methods.network.blind import CELL
 
 YCC = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])

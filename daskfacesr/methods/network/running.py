@@ -1,13 +1,15 @@
-"""Restoring with a stored graph: a few faces at a time, and large images in tiles."""
+"""Restore with a stored graph: a few faces at a time, and large images in tiles."""
 
+from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from itertools import product
 
 import numpy as np
 
-from daskfacesr.imaging.batches import map_batches, split_rows
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.method import Arrays, Restorer
+from daskfacesr.errors import Refused
+from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, split_rows
+from daskfacesr.methods.method import Arrays, Hints, Method, Restorer
 
 INPUT = "small"
 PORTRAIT_REACH = 40
@@ -17,6 +19,26 @@ TILE = 384
 _CACHED_PIXELS = 6500
 _POOLED_PIXELS = 40_000
 """Past this, a run needs more memory than glibc keeps for the next one."""
+
+
+@dataclass(frozen=True)
+class NetworkMethod(Method):
+    """A method that PyTorch fits, that is stored as ONNX, and that ONNX Runtime runs."""
+
+    streams = True
+    largest_chunk = 2048
+
+    def bind(self, arrays: Arrays) -> Restorer:
+        restore = self.bind_on(arrays, "cpu")
+        return lambda faces: restore(faces, Hints.unknown(len(faces))).images
+
+    def require_fit(self) -> None:
+        if find_spec("torch") is None:
+            raise Refused(
+                f"Fitting {self.name} needs PyTorch, which is not installed. Install the net extra "
+                "(pip install '.[net]' in the project's folder); with --leave-one-out the workers "
+                "need it too. Applying a saved --model or the ready model does not."
+            )
 
 
 def as_arrays(graph: bytes) -> Arrays:

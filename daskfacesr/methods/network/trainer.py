@@ -1,20 +1,22 @@
-"""The one training loop: Muon for the body's kernels, Adam for the rest."""
+"""The one training loop, with Muon for the body's kernels and Adam for the rest. It can resume."""
 
+import hashlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from daskfacesr.errors import RunFailed
-from daskfacesr.imaging.batches import split_rows
-from daskfacesr.methods.network.checkpoint import Checkpoint
+from daskfacesr.imaging.arrays import Array, split_rows
 from daskfacesr.methods.network.modules import FAST_TYPE
 
 SAVE_SECONDS = 20.0
@@ -23,6 +25,38 @@ _MUON_LAYERS = ("first.weight", "second.weight", "down.weight", "up.weight")
 
 Loss = Callable[[np.random.Generator, int], Tensor]
 """Draws so many new examples with the generator, and returns the mean loss on them."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    fit: str
+    """Names the data and the parameters. The state of any other fit is not resumed."""
+
+    @classmethod
+    def of(cls, path: Path | None, settings: object, data: Iterable[Array]) -> "Checkpoint | None":
+        if path is None:
+            return None
+        digest = hashlib.sha256(repr(settings).encode())
+        for values in data:
+            digest.update(repr(values.shape).encode() + values.tobytes())
+        return cls(path, digest.hexdigest())
+
+    def load(self) -> dict[str, Array]:
+        """The saved arrays, or none if the file is missing, damaged or another fit's."""
+        try:
+            with self.path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
+                state = dict(saved)
+        except (FileNotFoundError, BadZipFile, EOFError, ValueError):
+            return {}
+        return state if str(state.pop("fit", "")) == self.fit else {}
+
+    def save(self, state: dict[str, Array]) -> None:
+        partial = self.path.with_name(f"{self.path.name}.partial")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            np.savez(file, allow_pickle=False, fit=self.fit, **state)
+        partial.replace(self.path)
 
 
 @dataclass(frozen=True)

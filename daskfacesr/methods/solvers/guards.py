@@ -9,11 +9,9 @@ from itertools import combinations
 import numpy as np
 from PIL import Image, ImageFilter
 
-from daskfacesr.imaging.batches import pick_evenly
+from daskfacesr.imaging.arrays import Array, Faces, Size, pick_evenly
 from daskfacesr.imaging.resample import bicubic, laplacian
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.method import Arrays, Restorer
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.method import Arrays, Pairs, Restorer
 from daskfacesr.methods.solvers.linear import flat, row_means
 
 _MOST = 0.2

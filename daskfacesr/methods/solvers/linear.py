@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskfacesr.imaging.batches import split_rows
-from daskfacesr.imaging.types import Array
+from daskfacesr.imaging.arrays import Array, split_rows
 
 _ROUNDS = 4
 

@@ -6,10 +6,9 @@ from itertools import product
 import numpy as np
 
 from daskfacesr.caching import cached_property
-from daskfacesr.imaging.batches import split_rows
-from daskfacesr.imaging.patches import PATCH, Window, enlarged, rows_of
-from daskfacesr.imaging.types import Array
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.imaging.arrays import Array, split_rows
+from daskfacesr.methods.method import Pairs
+from daskfacesr.methods.solvers.patches import PATCH, Window, enlarged, rows_of
 
 _POOLED_A_SIDE = 6
 _CACHED_BYTES = 32 << 10

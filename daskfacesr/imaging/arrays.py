@@ -1,13 +1,45 @@
-"""Cutting work into pieces that stay in the processor's cache."""
+"""The types of a batch of faces, and how one is cut into pieces that stay in the cache."""
 
 from collections.abc import Callable, Iterator
 from math import ceil
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from daskfacesr.imaging.types import Array
+Faces = NDArray[np.uint8]
+"""A batch of faces: (N, H, W) grey or (N, H, W, 3) RGB."""
 
+Array = NDArray[Any]
 CACHED_PIXELS = 400_000
+
+
+def strings(values: Any) -> Array:
+    return np.array(values, np.dtypes.StringDType())
+
+
+class Size(NamedTuple):
+    """In array order, but printed as users write it: width x height."""
+
+    height: int
+    width: int
+
+    @classmethod
+    def of(cls, faces: Array) -> "Size":
+        return cls(*faces.shape[1:3])
+
+    @property
+    def pixels(self) -> int:
+        return self.height * self.width
+
+    def enlarged(self, scale: int) -> "Size":
+        return Size(self.height * scale, self.width * scale)
+
+    def reduced(self, scale: int) -> "Size":
+        return Size(self.height // scale, self.width // scale)
+
+    def __str__(self) -> str:
+        return f"{self.width}x{self.height}"
 
 
 def reuse_freed_memory() -> None:

@@ -1,4 +1,4 @@
-"""Li and Orchard's new edge-directed interpolation."""
+"""The interpolations that need no bank: bicubic, the spline and NEDI."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,15 +7,48 @@ from typing import Any
 
 import numpy as np
 
-from daskfacesr.imaging.batches import CACHED_PIXELS, map_batches
-from daskfacesr.imaging.resample import Separable, to_uint8
-from daskfacesr.imaging.taps import keys_taps
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.method import Arrays, Method, Restorer, parameter
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, map_batches
+from daskfacesr.imaging.resample import Separable, bicubic_matrix, keys_taps, to_uint8
+from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
 
 _DIAGONAL = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)])
 _AXIAL = np.array([(-1, 0), (0, -1), (0, 1), (1, 0)])
+
+
+@dataclass(frozen=True)
+class Bicubic(Method):
+    """Keys' cubic interpolation."""
+
+    name = "bicubic"
+    learns = False
+    streams = True
+
+    def matrix(self, small: int, large: int) -> Array:
+        return bicubic_matrix(small, large)
+
+    def fit(self, pairs: Pairs) -> Arrays:
+        rows, columns = map(self.matrix, pairs.small_size, pairs.large_size)
+        return {"rows": rows.astype(np.float32), "columns": columns.astype(np.float32)}
+
+    def bind(self, arrays: Arrays) -> Restorer:
+        return Separable(arrays["rows"], arrays["columns"]).faces
+
+
+@dataclass(frozen=True)
+class Spline(Bicubic):
+    """Interpolating cubic B-spline."""
+
+    name = "spline"
+
+    def matrix(self, small: int, large: int) -> Array:
+        from scipy.ndimage import zoom  # slow to import, and `--help` imports this module
+
+        responses = np.stack(
+            [zoom(pixel, large / small, mode="nearest", grid_mode=True) for pixel in np.eye(small)],
+            axis=1,
+        )
+        # The tails never reach zero, and would become slow subnormal numbers in float32.
+        return np.where(np.abs(responses) < 1e-9, 0, responses)
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,59 @@
-"""What the position-patch methods share: a patch is a blend of the bank's at the same place."""
+"""Overlapping square patches, and blends of the bank's patches at the same position in the face."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
-from daskfacesr.imaging.batches import map_batches, split_rows
-from daskfacesr.imaging.patches import PatchGrid, enlarged, rows_of
+from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, split_rows
 from daskfacesr.imaging.resample import to_uint8
-from daskfacesr.imaging.types import Array, Faces, Size
-from daskfacesr.methods.method import Arrays, Method, Restorer
-from daskfacesr.methods.pairs import Pairs
+from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer
 from daskfacesr.methods.solvers.linear import nearest, squared_distances
 
+PATCH, STRIDE = 3, 2
+Window = tuple[slice, slice]
 BATCH = 256
 _CACHED_WEIGHTS = 1 << 15
+
+
+def patch_starts(length: int) -> list[int]:
+    """Every STRIDE pixels, and one flush with the end."""
+    return [*range(0, length - PATCH, STRIDE), length - PATCH]
+
+
+def rows_of(faces: Array, window: Window) -> Array:
+    """The same window of every face, one row each."""
+    return faces[:, window[0], window[1]].reshape(len(faces), -1)
+
+
+def enlarged(window: Window, scale: int) -> Window:
+    rows, columns = (slice(side.start * scale, side.stop * scale) for side in window)
+    return rows, columns
+
+
+@dataclass(frozen=True)
+class PatchGrid:
+    small: Size
+    scale: int
+    hann: bool = False
+
+    def __iter__(self) -> Iterator[Window]:
+        for top, left in product(*map(patch_starts, self.small)):
+            yield slice(top, top + PATCH), slice(left, left + PATCH)
+
+    def shares(self) -> Iterator[tuple[Window, Array]]:
+        """Each patch with its weight in every large pixel it covers; overlaps sum to one."""
+        side = PATCH * self.scale
+        taper = np.hanning(side + 2)[1:-1] if self.hann else np.ones(side)
+        weight = np.outer(taper, taper)
+        total = np.zeros(self.small.enlarged(self.scale))
+        for window in self:
+            total[enlarged(window, self.scale)] += weight
+        for window in self:
+            yield window, (weight / total[enlarged(window, self.scale)]).astype(np.float32)
 
 
 @dataclass(frozen=True)
