@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from daskfacesr.imaging.arrays import Array, Faces, Size
 
@@ -26,6 +25,8 @@ class YuNet:
     """The network in any of its makers' ONNX files."""
 
     def __init__(self, onnx: bytes) -> None:
+        from onnx import ModelProto
+
         from daskfacesr.methods.network.engine import session
 
         # Some of the files declare one size, but their layers take any.
@@ -75,6 +76,8 @@ class _Layer(ctypes.Structure):
 
 def build_onnx(library: str) -> bytes:
     """Build a graph with the input and the outputs of the makers' own ONNX files."""
+    from onnx import TensorProto, helper
+
     graph = _GraphBuilder(list((_Layer * _LAYERS).in_dll(ctypes.CDLL(library), "param_pConvInfo")))
     features = [
         graph.add_pairs(graph.halve(graph.add_pairs(graph.conv("input", 0), 1)), 3, count=4)
@@ -111,14 +114,18 @@ class _GraphBuilder:
     def __init__(self, layers: Sequence[_Layer]) -> None:
         self.layers = layers
         self.nodes: list[Any] = []
-        self.constants: list[TensorProto] = []
+        self.constants: list[Any] = []
 
     def add(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        from onnx import helper
+
         output = output or f"value{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, inputs, [output], **attributes))
         return output
 
     def constant(self, values: Any) -> str:
+        from onnx import numpy_helper
+
         name = f"constant{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(np.array(values, np.float32), name))
         return name
