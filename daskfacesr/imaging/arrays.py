@@ -1,6 +1,7 @@
 """The types of a batch of faces, and how one is cut into pieces that stay in the cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ Faces = NDArray[np.uint8]
 """A batch of faces: (N, H, W) grey or (N, H, W, 3) RGB."""
 
 Array = NDArray[Any]
+Region = tuple[slice, slice]
+"""Some rows and columns of an image."""
 CACHED_PIXELS = 400_000
 
 
@@ -59,6 +62,38 @@ def split_rows(count: int, step: int) -> Iterator[slice]:
 def split_evenly(count: int, most: int) -> Iterator[slice]:
     """Cut `count` rows into the fewest slices of at most `most` rows, all about as long."""
     return split_rows(count, ceil(count / max(1, ceil(count / most))))
+
+
+def split_tiles(
+    size: Size, tile: Size, margin: int = 0, scale: int = 1
+) -> Iterator[tuple[Region, Region, Region]]:
+    """Cut an image into tiles, for a filter that sees `margin` pixels far and enlarges by `scale`.
+
+    For each tile, yield what to read, what to keep of the filter's result, and where that goes.
+    """
+    for rows, columns in product(*map(split_rows, size, tile)):
+        top, left = max(0, rows.start - margin), max(0, columns.start - margin)
+        read = np.s_[top : rows.stop + margin, left : columns.stop + margin]
+        keep = np.s_[rows.start - top : rows.stop - top, columns.start - left : columns.stop - left]
+        yield read, scale_region(keep, scale), scale_region((rows, columns), scale)
+
+
+def scale_region(region: Region, scale: float) -> Region:
+    """Return where a region lies in its image enlarged by `scale`."""
+    rows, columns = (slice(int(side.start * scale), int(side.stop * scale)) for side in region)
+    return rows, columns
+
+
+def group_by_shape(images: Faces | Sequence[Faces]) -> Iterator[tuple[Array, Faces]]:
+    """Yield the positions of the images of each shape and type, with those images as one batch."""
+    if isinstance(images, np.ndarray):
+        yield np.arange(len(images)), images
+        return
+    positions: dict[object, list[int]] = {}
+    for position, image in enumerate(images):
+        positions.setdefault((image.shape, image.dtype), []).append(position)
+    for group in positions.values():
+        yield np.array(group), np.stack([images[position] for position in group])
 
 
 def map_batches(function: Callable[..., Array], step: int, *stacks: Array) -> Array:

@@ -78,18 +78,22 @@ def with_channels(faces: Faces, channels: tuple[int, ...]) -> Faces:
     return with_alpha(faces, np.full(faces.shape[:3], 255, np.uint8))
 
 
+def drop_alpha(faces: Faces) -> Faces:
+    """Return a grey or RGB view of a batch that has no channel axis, or 1 to 4 channels."""
+    if faces.ndim == 3:
+        return faces
+    return faces[..., :3] if faces.shape[3] > 2 else faces[..., 0]
+
+
 def split_alpha(faces: Faces) -> tuple[Faces, Faces | None]:
-    """Grey or RGB faces and their alpha, from a batch with no channel axis or 1 to 4 channels."""
-    if faces.ndim == 3 or faces.shape[3] == 3:
-        return faces, None
-    colors = faces[..., :3] if faces.shape[3] == 4 else faces[..., 0]
-    if faces.shape[3] == 1:
-        return colors, None
+    """Return grey or RGB faces that are safe to enlarge, and their alpha if they have one."""
+    if faces.shape[3:] not in ((2,), (4,)):
+        return drop_alpha(faces), None
     from scipy.ndimage import distance_transform_edt
 
     # What lies under a transparent pixel is arbitrary, and enlarging would spread it into view
     # as a fringe. So it is given the nearest colour that shows.
-    colors, alpha = colors.copy(), faces[..., -1]
+    colors, alpha = drop_alpha(faces).copy(), faces[..., -1]
     for image, opacity in zip(colors, alpha, strict=True):
         if (hidden := opacity < opacity.max() / 8).any():
             nearest = distance_transform_edt(hidden, return_distances=False, return_indices=True)
