@@ -4,18 +4,16 @@ from importlib import import_module
 
 import click
 
-from daskfacesr import __version__
-from jobs._help import MainHelp
+from jobs._command import Command
 
 _COMMANDS = "restore", "hallucinate", "fit", "ingest", "export", "status", "compare", "report"
 
 
-@click.group(
-    cls=MainHelp,
-    commands={name: import_module(f"jobs.{name}").main for name in _COMMANDS},
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-@click.version_option(__version__, message="daskfacesr %(version)s")
+class _Group(Command, click.Group):
+    """The command that holds the others."""
+
+
+@click.group(cls=_Group, commands={name: import_module(f"jobs.{name}").main for name in _COMMANDS})
 def main() -> None:
     """Restore low-resolution faces in bulk. Each command has its own --help.
 

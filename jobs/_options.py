@@ -1,6 +1,5 @@
-"""The options that several commands share."""
+"""The options of the commands, in the groups that --help shows."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -9,162 +8,115 @@ from daskfacesr.imaging.degrade import DEGRADATIONS
 from daskfacesr.models.recipe import DEFAULTS
 from daskfacesr.options import DEFAULT_PATIENCE
 
-Decorator = Callable[[Callable[..., int]], Callable[..., int]]
-SCALE_CHOICES = "1, 2, 3, 4 or 8"
+
+def option(usage: str, help: str, *names: str, **settings: Any) -> click.Option:
+    """Make an option from its usage, such as `--bank BANK`. One that takes no value is a flag."""
+    name, _, value = usage.partition(" ")
+    settings |= {"metavar": value} if value else {"is_flag": True}
+    return click.Option([name, *names], help=help, **settings)
 
 
-def _together(*decorators: Decorator) -> Decorator:
-    def decorate(function: Callable[..., int]) -> Callable[..., int]:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return decorate
-
-
-def _pairs(
-    context: click.Context, option: click.Parameter, given: tuple[str, ...]
-) -> dict[str, Any]:
-    if malformed := [pair for pair in given if "=" not in pair]:
-        raise click.BadParameter(f"{malformed[0]!r} is not KEY=VALUE.")
-    return dict(pair.split("=", 1) for pair in given)
+def parse_pairs(ctx: click.Context, option: click.Parameter, given: list[str]) -> dict[str, str]:
+    """Turn the values of a repeated KEY=VALUE option into a dictionary."""
+    pairs: dict[str, str] = {}
+    for key, equals, value in (pair.partition("=") for pair in given):
+        # A later parameter replaces an earlier one, but a repeated label would lose a row.
+        if not equals or (key in pairs and option.name != "parameters"):
+            raise click.BadParameter(f"give {key!r} once, as {option.metavar}.")
+        pairs[key] = value
+    return pairs
 
 
-def _once(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> str | None:
+def _take_one(ctx: click.Context, option: click.Parameter, given: list[str]) -> str | None:
     if len(given) > 1:
         raise click.BadParameter("it is given twice. To run several methods, use jobs.compare.")
     return given[0] if given else None
 
 
-subjects = click.option(
-    "--subjects",
-    metavar="REGEX",
-    help="Its first group, found in a file's relative name, is the person. Default: the "
-    "sub-folder, else the image.",
-)
-overwrite = click.option(
-    "--overwrite", is_flag=True, help="Replace an earlier output instead of finishing it."
-)
+GROUPS = {
+    "Model": [
+        option("--bank BANK", "Large faces to fit on. The model is saved beside the output."),
+        option("--model MODEL", "A model that `fit` saved, or anybody's FILE.onnx."),
+        option(
+            "--method NAME",
+            f"See below. Default with a bank: {DEFAULTS['method']}.",
+            multiple=True,
+            callback=_take_one,
+        ),
+        option(
+            "--set KEY=VALUE",
+            "Set a parameter of the method, or how an ONNX file is fed. Repeatable.",
+            "parameters",
+            multiple=True,
+            callback=parse_pairs,
+        ),
+        option("--scale N", "1, 2, 3, 4 or 8. Default: 4, or the model's own.", type=int),
+        option("--strength 0..1", "Blend with plain enlargement. Default: 1.", type=float),
+        option(
+            "--degradation NAME",
+            f"{', '.join(DEGRADATIONS)}. Default: mixed, for input of unknown origin.",
+        ),
+        option("--seed N", "For noise, augmentation and training. Default: 0.", type=int),
+    ],
+    "Finding faces": [
+        option("--detect", "The images are whole photos: find their faces."),
+        option("--detector FILE.onnx", "Find faces with this file of YuNet's."),
+        option("--min-confidence C", "Ignore less certain faces. Default: 0.5.", type=float),
+        option("--boxes CSV", "Take their boxes from this table instead."),
+    ],
+    "Scoring": [
+        option("--simulate", "The input is large: degrade it, restore it and score it."),
+        option("--leave-one-out", "The input is the bank: score each person without their photos."),
+        option("--folds K", "Leave people out in K groups, not one by one.", type=int),
+        option(
+            "--subjects REGEX",
+            "Its first group, found in a file's relative name, is the person. Default: the "
+            "sub-folder, else the image.",
+        ),
+        option("--convention NAME", "What is scored: luminance (default), matlab-y or rgb."),
+        option("--border PIXELS", "Leave this border out of the scores.", type=int),
+        option("--identity FILE.onnx", "Also score the distance under this face embedding."),
+        option(
+            "--score lpips-vgg[=FILE]",
+            "Also score by LPIPS, with VGG16 from the model hub or FILE.",
+            multiple=True,
+        ),
+    ],
+    "Output": [
+        option("--size WxH", "Give all restored faces this size, as one RGB array."),
+        option("--export FOLDER", "Also write the faces there, with metrics.csv."),
+        option("--format NAME", "png (default), jpeg or webp; with --photos, same.", default="png"),
+        option("--photos", "After --detect: export the whole photos, with their restored faces."),
+        option("--shards", "Write WebDataset tars, not a file for each face."),
+        option(
+            "--metadata safe|all|none",
+            "What whole photos keep. Default: safe, dates, captions and rights but no location.",
+            default="safe",
+        ),
+    ],
+    "Running": [
+        option("--dry-run", "Write nothing: try a sample, and print the time and the disk."),
+        option("--prune", "Remove the rows whose source has vanished."),
+        option("--overwrite", "Replace an earlier output instead of finishing it."),
+        option("--device NAME", "Run networks on cuda, coreml and so on. Default: cpu."),
+        option("--chunk-size N", "Faces per chunk of a new store. Default: 30 MiB.", type=int),
+    ],
+    "Cluster": [
+        option("--workers N", "Size of the local cluster. Default: one per core.", type=int),
+        option("--scheduler ADDRESS", "Use a running Dask scheduler."),
+        option("--scheduler-file FILE", "The same, from the scheduler's file."),
+        option("--dashboard-address HOST:PORT", "Of the local cluster. Default: 127.0.0.1:8787."),
+        option(
+            "--patience SECONDS",
+            f"How long to wait for a cluster or a stalled read. Default: {DEFAULT_PATIENCE:g}.",
+            default=DEFAULT_PATIENCE,
+        ),
+        option("--performance-report FILE", "Save Dask's performance report as HTML."),
+    ],
+}
+SHARED = {each.opts[0]: each for group in GROUPS.values() for each in group}
 
-reduction_options = _together(
-    click.option(
-        "--scale",
-        type=int,
-        metavar="N",
-        help=f"Enlarge {SCALE_CHOICES} times. Default: {DEFAULTS['scale']}, or the model's own.",
-    ),
-    click.option(
-        "--degradation",
-        metavar="NAME",
-        help=f"{', '.join(DEGRADATIONS)}. Default: {DEFAULTS['degradation']}, for input of "
-        "unknown origin.",
-    ),
-    click.option(
-        "--seed",
-        type=int,
-        help=f"For noise, augmentation and training. Default: {DEFAULTS['seed']}.",
-    ),
-)
-model = click.option(
-    "--model", metavar="MODEL", help="A model that `fit` saved, or anybody's FILE.onnx."
-)
-parameters = click.option(
-    "--set",
-    "parameters",
-    metavar="KEY=VALUE",
-    multiple=True,
-    callback=_pairs,
-    help="Set a parameter of the method, or how an ONNX file is fed. Repeatable.",
-)
-strength_and_device = _together(
-    click.option(
-        "--strength", type=float, metavar="0..1", help="Blend with plain enlargement. Default: 1."
-    ),
-    click.option(
-        "--device", metavar="NAME", help="Run networks on cuda, coreml and so on. Default: cpu."
-    ),
-)
-model_options = _together(
-    click.option(
-        "--method",
-        metavar="NAME",
-        multiple=True,
-        callback=_once,
-        help=f"See below. Default with a bank: {DEFAULTS['method']}.",
-    ),
-    parameters,
-    reduction_options,
-)
-run_options = _together(
-    click.option("--scheduler", metavar="ADDRESS", help="Use a running Dask scheduler."),
-    click.option("--scheduler-file", metavar="FILE", help="The same, from the scheduler's file."),
-    click.option("--workers", type=int, help="Size of the local cluster. Default: one per core."),
-    click.option(
-        "--dashboard-address",
-        metavar="HOST:PORT",
-        help="Of the local cluster. Default: 127.0.0.1:8787.",
-    ),
-    click.option(
-        "--patience",
-        type=float,
-        default=DEFAULT_PATIENCE,
-        metavar="SECONDS",
-        help=f"How long to wait for a cluster or a stalled read. Default: {DEFAULT_PATIENCE:g}.",
-    ),
-    click.option(
-        "--performance-report", metavar="FILE", help="Save Dask's performance report as HTML."
-    ),
-    overwrite,
-)
-chunk_size = click.option(
-    "--chunk-size", type=int, help="Faces per chunk of a new store. Default: up to 30 MiB of them."
-)
-prune = click.option("--prune", is_flag=True, help="Remove the rows whose source has vanished.")
-dry_run = click.option(
-    "--dry-run", is_flag=True, help="Write nothing: try a sample, and print the time and the disk."
-)
-image_format = click.option(
-    "--format",
-    default="png",
-    metavar="NAME",
-    help="Of exported files: png (default), jpeg or webp; with --photos also same.",
-)
-metadata = click.option(
-    "--metadata",
-    metavar="safe|all|none",
-    default="safe",
-    help="What whole photos keep. Default: safe, their dates, captions and rights but no location.",
-)
-whole_photos = click.option(
-    "--photos",
-    is_flag=True,
-    help="After --detect: export the whole photos, enlarged, with their restored faces.",
-)
-detector_options = _together(
-    click.option("--detector", metavar="FILE.onnx", help="Find faces with this file of YuNet's."),
-    click.option(
-        "--min-confidence", type=float, metavar="C", help="Ignore less certain faces. Default: 0.5."
-    ),
-)
-finder_options = _together(
-    click.option("--detect", is_flag=True, help="The images are whole photos: find their faces."),
-    detector_options,
-    click.option("--boxes", metavar="CSV", help="Take their boxes from this table instead."),
-)
-scoring_options = _together(
-    click.option(
-        "--convention", metavar="NAME", help="What is scored: luminance (default), matlab-y or rgb."
-    ),
-    click.option(
-        "--border", type=int, metavar="PIXELS", help="Leave this border out of the scores."
-    ),
-    click.option(
-        "--identity", metavar="FILE.onnx", help="Also score the distance under this face embedding."
-    ),
-    click.option(
-        "--score",
-        metavar="lpips-vgg[=FILE]",
-        multiple=True,
-        help="Also score by LPIPS, with VGG16 from the model hub or FILE.",
-    ),
-)
+RECIPE = "--set --scale --degradation --seed --subjects"
+FINDER = "--detect --detector --min-confidence --boxes"
+SCORING = "--leave-one-out --folds --convention --border --identity --score"
+RUN = " ".join(["--overwrite", *(each.opts[0] for each in GROUPS["Cluster"])])

@@ -5,58 +5,33 @@ from typing import Any
 import click
 
 import daskfacesr
-from jobs import _options
 from jobs._command import command
+from jobs._options import FINDER, RECIPE, RUN, SCORING, option, parse_pairs
 
 
-def _by_label(
-    context: click.Context, option: click.Parameter, given: tuple[str, ...]
-) -> dict[str, str]:
-    folders: dict[str, str] = {}
-    for label, equals, folder in (pair.partition("=") for pair in given):
-        if not equals or label in folders:
-            raise click.BadParameter(f"give {label!r} once, as LABEL=FOLDER.")
-        folders[label] = folder
-    return folders
-
-
-@command()
+@command(
+    f"--bank --strength --device --chunk-size {RECIPE} {FINDER} {SCORING} {RUN}",
+    option(
+        "--method NAME[,KEY=VALUE]...",
+        "A method to fit, with any parameters. Repeatable. Default with a bank: residue.",
+        multiple=True,
+    ),
+    option(
+        "--model MODEL",
+        "ready, a model that `fit` saved, or FILE.onnx[,KEY=VALUE]... Repeatable.",
+        multiple=True,
+    ),
+    option(
+        "--outside LABEL=FOLDER",
+        "Another tool's restored faces, paired with TRUTH by name. Repeatable.",
+        multiple=True,
+        callback=parse_pairs,
+    ),
+    option("--small FOLDER", "Restore these small faces, paired by name."),
+    option("--export-small FOLDER", "Write the small faces there, as PNG."),
+)
 @click.argument("truth")
 @click.argument("output", metavar="OUT")
-@click.option(
-    "--method",
-    metavar="NAME[,KEY=VALUE]...",
-    multiple=True,
-    help="A method to fit, with any parameters. Repeatable. Default with a bank: residue.",
-)
-@click.option("--bank", metavar="BANK", help="Large faces to fit the methods on.")
-@click.option("--leave-one-out", is_flag=True, help="Fit them on TRUTH, without each person.")
-@click.option(
-    "--folds", type=int, metavar="K", help="Leave people out in K groups, not one by one."
-)
-@click.option(
-    "--model",
-    metavar="MODEL",
-    multiple=True,
-    help="ready, a model that `fit` saved, or FILE.onnx[,KEY=VALUE]... Repeatable.",
-)
-@click.option(
-    "--outside",
-    metavar="LABEL=FOLDER",
-    multiple=True,
-    callback=_by_label,
-    help="Another tool's restored faces, paired with TRUTH by name. Repeatable.",
-)
-@click.option("--small", metavar="FOLDER", help="Restore these small faces, paired by name.")
-@click.option("--export-small", metavar="FOLDER", help="Write the small faces there, as PNG.")
-@_options.finder_options
-@_options.parameters
-@_options.reduction_options
-@_options.strength_and_device
-@_options.scoring_options
-@_options.subjects
-@_options.chunk_size
-@_options.run_options
 def main(truth: str, output: str, **options: Any) -> int:
     """Score methods, models and other tools on the large faces in TRUTH, beside bicubic.
 

@@ -5,19 +5,16 @@ from typing import Any
 import click
 
 import daskfacesr
-from jobs import _options
 from jobs._command import command
+from jobs._options import RUN, option
 
 
-@command()
+@command(
+    f"--format --photos --shards --metadata {RUN}",
+    option("--sink NAME", "The kind of export: folder, photos or shards."),
+)
 @click.argument("store")
 @click.argument("folder")
-@_options.image_format
-@_options.whole_photos
-@click.option("--shards", is_flag=True, help="Write WebDataset tars, not a file for each face.")
-@click.option("--sink", metavar="NAME", help="The kind of export: folder, photos or shards.")
-@_options.metadata
-@_options.run_options
 def main(store: str, folder: str, **options: Any) -> int:
     """Write the faces in STORE to FOLDER under their original names, with metrics.csv.
 

@@ -6,18 +6,13 @@ import click
 
 from daskfacesr.models.recipe import DEFAULTS, Recipe
 from daskfacesr.options import RunOptions
-from jobs import _options
 from jobs._command import command
+from jobs._options import FINDER, RECIPE, RUN
 
 
-@command()
+@command(f"--method --chunk-size {RECIPE} {FINDER} {RUN}")
 @click.argument("bank")
 @click.argument("model")
-@_options.model_options
-@_options.subjects
-@_options.finder_options
-@_options.chunk_size
-@_options.run_options
 def main(bank: str, model: str, subjects: str | None, **options: Any) -> int:
     """Fit a method on the large faces in BANK, and save it as the zarr store MODEL.
 

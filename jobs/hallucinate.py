@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 import daskfacesr
-from jobs import _options
 from jobs._command import command
+from jobs._options import FINDER, RECIPE, RUN, SCORING, option
 
 _NOT_FOR_THE_DEMO = (
     *("bank", "model", "simulate", "leave_one_out", "subjects"),
@@ -14,39 +14,13 @@ _NOT_FOR_THE_DEMO = (
 )
 
 
-@command()
+@command(
+    f"--bank --model --method --strength --device --simulate {RECIPE} {FINDER} {SCORING}",
+    f"--size --export --format --photos --metadata --prune --dry-run --chunk-size {RUN}",
+    option("--demo", "Run on sample faces, into the folder demo-output."),
+)
 @click.argument("input", required=False)
 @click.argument("output", required=False)
-@click.option(
-    "--bank", metavar="BANK", help="Large faces to fit on. The model is saved beside OUTPUT."
-)
-@_options.model
-@click.option(
-    "--simulate", is_flag=True, help="INPUT is large: degrade it, restore it and score it."
-)
-@click.option(
-    "--leave-one-out",
-    is_flag=True,
-    help="INPUT is the bank: score each person without their photos.",
-)
-@click.option(
-    "--folds", type=int, metavar="K", help="Leave people out in K groups, not one by one."
-)
-@_options.finder_options
-@click.option("--size", metavar="WxH", help="Give all restored faces this size, as one RGB array.")
-@click.option("--export", metavar="FOLDER", help="Also write the faces there, with metrics.csv.")
-@_options.image_format
-@_options.whole_photos
-@_options.metadata
-@_options.prune
-@_options.dry_run
-@click.option("--demo", is_flag=True, help="Run on sample faces, into the folder demo-output.")
-@_options.model_options
-@_options.strength_and_device
-@_options.scoring_options
-@_options.subjects
-@_options.chunk_size
-@_options.run_options
 def main(input: str | None, output: str | None, demo: bool, **options: Any) -> int:
     """Restore the faces in INPUT into the zarr store OUTPUT.
 

@@ -5,23 +5,17 @@ from typing import Any
 import click
 
 import daskfacesr
-from jobs import _options
 from jobs._command import command
+from jobs._options import RUN, option
 
 
-@command()
+@command(
+    f"--subjects --prune --chunk-size {RUN}",
+    option("--landmarks CSV", "Align each photo by its eyes, or eyes and mouth."),
+    option("--size WxH", "Resize every image to this. With --landmarks, 100x120 by default."),
+)
 @click.argument("source")
 @click.argument("output")
-@_options.subjects
-@click.option("--landmarks", metavar="CSV", help="Align each photo by its eyes, or eyes and mouth.")
-@click.option(
-    "--size",
-    metavar="WxH",
-    help="Resize every image to this. With --landmarks, 100x120 by default.",
-)
-@_options.prune
-@_options.chunk_size
-@_options.run_options
 def main(source: str, output: str, **options: Any) -> int:
     """Read the images in SOURCE into the face store OUTPUT, or bring it up to date.
 

@@ -4,24 +4,20 @@ import click
 
 import daskfacesr
 from jobs._command import command
+from jobs._options import option
 
 
-@command()
+@command(
+    "--overwrite",
+    option(
+        "--output FILE",
+        "A page (.html), a table (.csv, .tex, .md) or a figure (.png, .pdf). Default: report.html.",
+        "-o",
+        default="report.html",
+    ),
+    option("--face NAME", "A face for the figure. Repeatable. Default: five.", multiple=True),
+)
 @click.argument("results", metavar="RESULT...", nargs=-1, required=True)
-@click.option(
-    "-o",
-    "--output",
-    default="report.html",
-    metavar="FILE",
-    help="A page (.html), a table (.csv, .tex, .md) or figure (.png, .pdf). Default: report.html.",
-)
-@click.option(
-    "--face",
-    multiple=True,
-    metavar="NAME",
-    help="Show this face in the figure; repeat for more. Default: five, from good to poor.",
-)
-@click.option("--overwrite", is_flag=True, help="Replace an earlier report.")
 def main(results: tuple[str, ...], output: str, face: tuple[str, ...], overwrite: bool) -> int:
     """Set results side by side in one file, and print the table.
 

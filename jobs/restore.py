@@ -5,28 +5,22 @@ from typing import Any
 import click
 
 import daskfacesr
-from jobs import _options
 from jobs._command import command
+from jobs._options import RUN, option
 
 
-@command()
+@command(
+    "--model --set --strength --device --detector --min-confidence --metadata",
+    f"--dry-run --prune --chunk-size {RUN}",
+    option(
+        "--scale auto|1|2|3|4|8",
+        "Default: auto, the largest of 4, 2 and 1 that keeps a picture within 16 megapixels.",
+        type=click.Choice(["auto", "1", "2", "3", "4", "8"]),
+        default="auto",
+    ),
+)
 @click.argument("pictures")
 @click.argument("output", metavar="OUT")
-@click.option(
-    "--scale",
-    type=click.Choice(["auto", "1", "2", "3", "4", "8"]),
-    default="auto",
-    help="Default: auto, the largest of 4, 2 and 1 that keeps a picture within 16 megapixels.",
-)
-@_options.strength_and_device
-@_options.model
-@_options.parameters
-@_options.detector_options
-@_options.metadata
-@_options.dry_run
-@_options.prune
-@_options.chunk_size
-@_options.run_options
 def main(pictures: str, output: str, scale: str, **options: Any) -> int:
     """Restore the pictures in PICTURES, and write them to the folder OUT.
 

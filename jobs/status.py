@@ -7,14 +7,14 @@ import click
 import daskfacesr
 from daskfacesr.console import escape_controls, log
 from jobs._command import command
+from jobs._options import option
 
 
-@command()
-@click.argument("store")
-@click.option(
-    "--verify", is_flag=True, help="Decode every chunk; the next run redoes the damaged ones."
+@command(
+    option("--verify", "Decode every chunk; the next run redoes the damaged ones."),
+    option("--json", "Print one JSON object.", "as_json"),
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.argument("store")
 def main(store: str, verify: bool, as_json: bool) -> int:
     """Show the progress, rate, failures and scores of STORE.
 
