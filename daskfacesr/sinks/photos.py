@@ -119,10 +119,13 @@ class PhotoSink(Sink):
         return Plan(index[known["status"] == OK], known | {"file": strings(files)}, metrics)
 
     def render(self, files: pd.DataFrame) -> Iterator[Rendered | BadImage]:
-        crops = LazyImages(self.store)
+        crops, original, restored = LazyImages(self.store), None, None
         for photo in files.itertuples():
             try:
-                yield self.encode(photo, self.restore(photo, crops))
+                if restored is None or photo.original != original:
+                    restored = None  # free the last photo first
+                    original, restored = photo.original, self.restore(photo, crops)
+                yield self.encode(photo, restored)
             except BadImage as problem:
                 yield problem
 
