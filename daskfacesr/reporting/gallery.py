@@ -7,40 +7,29 @@ its right. Each half is the whole picture above rows of square tiles, one for ea
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from importlib import resources
 from math import ceil, isfinite, isqrt
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
-from daskfacesr.errors import BadImage
 from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.imaging.color import over_white
 from daskfacesr.io.encode import encode
 from daskfacesr.io.files import version_of
 from daskfacesr.io.location import Location
-from daskfacesr.io.source import OK, Columns, LazyImages
-from daskfacesr.sinks.photos import PhotoSink
+from daskfacesr.io.source import OK, Columns
+from daskfacesr.sinks.photos import PhotoSink, RestoredPhoto
 from daskfacesr.sinks.sink import Plan, Rendered
 
 PAGE = "index.html"
 SHEETS = ".index"  # hidden, so that nothing takes the sheets for pictures
 _LONGEST_SIDE, _LARGEST_TILE, _MOST_TILE_PIXELS = 1280, 256, 4_000_000
 _TILE_MARGIN = 1.4  # a tile's side, over the longer side of its face's box
-
-
-class _ListedFace(NamedTuple):
-    x: float
-    y: float
-    width: float
-    height: float
-    confidence: float
-    change: float
-    kept: int
-    status: str
+_FACE_COLUMNS = "photo", "x", "y", "width", "height", "confidence", "change", "kept", "status"
 
 
 class GallerySink(PhotoSink):
@@ -51,32 +40,21 @@ class GallerySink(PhotoSink):
         faces = _group_faces(plan.metrics)
         name_of = dict(zip(plan.items["file"].tolist(), plan.items["name"].tolist(), strict=True))
         names = [name_of[file] for file in plan.files["name"]]
-        boxes = [[face[:4] for face in faces[name]] for name in names]
+        boxes = [[(at.x, at.y, at.width, at.height) for at in faces[name]] for name in names]
+        versions = list(map(version_of, plan.files["version"].tolist(), boxes))
         sheets = plan.files.assign(
             name=[f"{SHEETS}/{_name_sheet(name)}.jpg" for name in names],
-            version=np.array(
-                list(map(version_of, plan.files["version"].tolist(), boxes)), np.int64
-            ),
+            version=np.array(versions, np.int64),
             boxes=pd.Series(boxes, plan.files.index, object),
         )
         # Each sheet follows its photo, so that the two can share one restoration.
         files = pd.concat([plan.files.assign(boxes=None), sheets])
         return plan._replace(files=files.sort_index(kind="stable", ignore_index=True))
 
-    def render(self, files: pd.DataFrame) -> Iterator[Rendered | BadImage]:
-        crops, original, restored = LazyImages(self.store), None, None
-        for file in files.itertuples():
-            try:
-                if restored is None or file.original != original:
-                    restored = None  # free the last photo first
-                    original, restored = file.original, self.restore(file, crops)
-                if file.boxes is None:
-                    yield self.encode(file, restored)
-                else:
-                    sheet = draw_sheet(restored.before, restored.after, file.boxes)
-                    yield Rendered(encode(sheet, "jpeg"))
-            except BadImage as problem:
-                yield problem
+    def encode(self, photo: Any, restored: RestoredPhoto) -> Rendered:
+        if photo.boxes is None:
+            return super().encode(photo, restored)
+        return Rendered(encode(draw_sheet(restored.before, restored.after, photo.boxes), "jpeg"))
 
     def tables(self, plan: Plan) -> dict[str, bytes]:
         faces, pictures = _group_faces(plan.metrics), []
@@ -85,10 +63,15 @@ class GallerySink(PhotoSink):
         for name, status, file, *size in sorted(zip(*items, strict=True)):
             layout = _lay_out(Size(*size).enlarged(scale_of.get(file, 1)), len(faces[name]))
             rows = [
-                [_round(face.change), _round(face.confidence), face.kept, _problem(face.status)]
+                [
+                    _round(face.change),
+                    _round(face.confidence),
+                    face.kept,
+                    _state_problem(face.status),
+                ]
                 for face in faces[name]
             ]
-            pictures.append([name, _problem(status), file, _name_sheet(name), *layout, rows])
+            pictures.append([name, _state_problem(status), file, _name_sheet(name), *layout, rows])
         return super().tables(plan) | {PAGE: render_page(pictures)}
 
 
@@ -121,11 +104,8 @@ def _lay_out(size: Size, faces: int) -> tuple[int, int, int]:
     """Return the width and the height of a result on its sheet, and the side of a tile."""
     factor = _LONGEST_SIDE / max(_LONGEST_SIDE, *size)
     height, width = (max(1, round(side * factor)) for side in size)
-    return (
-        width,
-        height,
-        min(width, height, _LARGEST_TILE, isqrt(_MOST_TILE_PIXELS // (faces or 1))),
-    )
+    tile = min(width, height, _LARGEST_TILE, isqrt(_MOST_TILE_PIXELS // (faces or 1)))
+    return width, height, tile
 
 
 def _find_square(box: Any, size: tuple[int, int]) -> tuple[float, float, float, float]:
@@ -135,13 +115,13 @@ def _find_square(box: Any, size: tuple[int, int]) -> tuple[float, float, float, 
     return left, top, min(left + side, size[0]), min(top + side, size[1])
 
 
-def _group_faces(metrics: Columns) -> Mapping[str, list[_ListedFace]]:
+def _group_faces(metrics: Columns) -> Mapping[str, list[Any]]:
     """Return each photo's faces from left to right, which is the order of their tiles."""
-    order, faces = np.lexsort((metrics["y"], metrics["x"])), defaultdict(list)
-    columns = (metrics[key][order].tolist() for key in ("photo", *_ListedFace._fields))
-    for photo, *facts in zip(*columns, strict=True):
-        if (face := _ListedFace(*facts)).width > 0:  # a photo that failed has a row with no box
-            faces[photo].append(face)
+    table = pd.DataFrame({name: metrics[name].tolist() for name in _FACE_COLUMNS})
+    faces = defaultdict(list)
+    # A photo that failed has a row with no box.
+    for face in table[table["width"] > 0].sort_values(["x", "y"]).itertuples():
+        faces[face.photo].append(face)
     return faces
 
 
@@ -153,5 +133,5 @@ def _round(value: float) -> float | None:
     return round(value, 2) if isfinite(value) else None
 
 
-def _problem(status: str) -> str:
+def _state_problem(status: str) -> str:
     return "" if status == OK else status
