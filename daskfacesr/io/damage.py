@@ -2,9 +2,8 @@
 
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 import imagecodecs
 from isal.isal_zlib import crc32
@@ -12,7 +11,8 @@ from isal.isal_zlib import crc32
 from daskfacesr.errors import BadImage
 from daskfacesr.imaging.arrays import Array
 
-PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_START, _PNG_END = b"\x89PNG\r\n\x1a\n", b"\0\0\0\0IEND\xaeB`\x82"
+_PNG_HEADER = b"IHDR", b"PLTE", b"tRNS"
 _ZERO_TAIL = bytes(48)  # more zeros than end a sound stream by chance
 _ZERO_FILLED = "truncated or damaged: its end is filled with zeros"
 
@@ -34,31 +34,30 @@ def decode_unless_zero_filled(decode: Callable[[bytes], Array], content: bytes) 
     return values
 
 
-def split_png(content: bytes) -> tuple[list[memoryview], dict[bytes, list[memoryview]]]:
-    """Return the chunks that make a PNG's pixels, and its other intact chunks by kind.
+def split_png(content: bytes) -> dict[bytes, list[memoryview]]:
+    """Return a PNG's intact chunks by kind, and refuse it if its pixels need a damaged one.
 
-    Pillow skips the checksums of the first, and gives up the picture for a fault in the second.
+    Pillow skips the pixels' checksums, and gives up the picture for a fault in any other chunk.
     """
-    essential: list[memoryview] = []
-    others: dict[bytes, list[memoryview]] = {}
-    view, at = memoryview(content), len(PNG_SIGNATURE)
+    chunks: dict[bytes, list[memoryview]] = {}
+    view, at = memoryview(content), len(_PNG_START)
     while at + 8 <= len(content):
         length, kind = struct.unpack_from(">I4s", content, at)
         if kind == b"IEND" or not kind.isalpha():
             break
-        chunk, at = view[at : at + length + 12], at + length + 12
-        is_intact = crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
-        if kind in (b"IHDR", b"PLTE", b"tRNS", b"IDAT"):
-            if not is_intact:
-                raise BadImage("truncated or damaged: it does not match its checksum")
-            essential.append(chunk)
-        elif is_intact:
-            others.setdefault(kind, []).append(chunk)
-    return essential, others
+        chunk = view[at : at + length + 12]
+        if crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            chunks.setdefault(kind, []).append(chunk)
+        elif kind in (*_PNG_HEADER, b"IDAT"):
+            raise BadImage("truncated or damaged: it does not match its checksum")
+        at += length + 12
+    return chunks
 
 
-def join_png(chunks: list[memoryview]) -> bytes:
-    return b"".join([PNG_SIGNATURE, *chunks, b"\0\0\0\0IEND\xaeB`\x82"])
+def join_png(chunks: dict[bytes, list[memoryview]], *kinds: bytes) -> bytes:
+    """Return a PNG that has only its header and these kinds of chunk."""
+    kept = (chunk for kind in (*_PNG_HEADER, *kinds) for chunk in chunks.get(kind, ()))
+    return b"".join([_PNG_START, *kept, _PNG_END])
 
 
 def require_whole_webp(content: bytes) -> None:
@@ -90,47 +89,33 @@ def require_whole_jpeg(content: bytes, values: Array) -> None:
             raise BadImage("truncated or damaged: its data stops before its last pixel")
 
 
-class _Segment(NamedTuple):
-    marker: int
-    body: bytes
-    start: int
-    end: int
-
-
-def _split_jpeg(content: bytes) -> Iterator[_Segment]:
-    """Yield the segments of the first picture. Coded data lies between a scan and the next one."""
-    end = 2
-    while match := _MARKER.search(content, end):
-        start, after = match.span()
-        if (marker := match[1][0]) == _END:
-            yield _Segment(marker, b"", start, after)
-            return
-        end = after + int.from_bytes(content[after : after + 2])
-        yield _Segment(marker, content[after + 2 : end], start, end)
-    raise BadImage("truncated or damaged: it stops before its end")
-
-
 def _find_end_of_data(content: bytes) -> tuple[int, bool]:
     """Return where the last scan ends, less any padding, and whether it has a long run of zeros."""
     zero_codes: dict[int, int] = {}
-    end, has_zeros, scan = 0, False, None
-    for segment in _split_jpeg(content):
-        if scan is not None:
-            data = content[scan.end : segment.start].rstrip(b"\xff")
+    at, scan = 2, b""
+    end, has_zeros = 0, False
+    while match := _MARKER.search(content, at):
+        marker, after = match[1][0], match.end()
+        if scan:  # coded data lies between a scan's header and the next marker
+            data = content[at : match.start()].rstrip(b"\xff")
             has_zeros = _HOLE in data
-            if has_zeros and not _codes_flat_as_zeros(scan.body, zero_codes):
-                is_refinement = scan.body[-1] >> 4
-                if segment.marker == _END and not is_refinement:
+            if has_zeros and not _codes_flat_as_zeros(scan, zero_codes):
+                is_refinement = scan[-1] >> 4
+                if marker == _END and not is_refinement:
                     data = data.rstrip(b"\0") + bytes(8)  # some cameras pad with zeros
                 if (_HOLE_IN_REFINEMENT if is_refinement else _HOLE) in data:
                     raise BadImage("truncated or damaged: part of it is filled with zeros")
-            end = scan.end + len(data)
-        scan = segment if segment.marker == _SCAN else None
-        tables = segment.body if segment.marker == _TABLES else b""
-        while len(tables) > 17:  # its class and number, 16 counts, and the symbols in code order
-            zero_codes[tables[0]] = tables[17]
-            tables = tables[17 + sum(tables[1:17]) :]
-    return end, has_zeros
+            end = at + len(data)
+        if marker == _END:
+            return end, has_zeros
+        at = after + int.from_bytes(content[after : after + 2])
+        body = content[after + 2 : at]
+        scan = body if marker == _SCAN else b""
+        # A Huffman table is its class and number, 16 counts, and the symbols in code order.
+        while marker == _TABLES and len(body) > 17:
+            zero_codes[body[0]] = body[17]
+            body = body[17 + sum(body[1:17]) :]
+    raise BadImage("truncated or damaged: it stops before its end")
 
 
 def _codes_flat_as_zeros(scan: bytes, zero_codes: dict[int, int]) -> bool:

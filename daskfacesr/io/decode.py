@@ -9,15 +9,17 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pkgutil import resolve_name
 from typing import IO, Any, NamedTuple
 
 import imagecodecs
 import imageio.v3 as iio
 import numpy as np
-from PIL import Image, JpegImagePlugin, PngImagePlugin
+from PIL import Image, JpegImagePlugin
 from PIL.ExifTags import Base
+from PIL.PngImagePlugin import PngImageFile
+from PIL.PpmImagePlugin import PpmImageFile
 
 from daskfacesr.errors import BadImage
 from daskfacesr.imaging.arrays import Array, Faces, Size
@@ -60,7 +62,6 @@ class ImageFile(NamedTuple):
     """The turn that `read` makes by itself."""
     dpi: tuple[float, float] | None = None
     is_lossless: bool = False
-    format: str = ""
 
     @property
     def size(self) -> Size:
@@ -94,7 +95,7 @@ class ImageFile(NamedTuple):
 
 def open_image(content: bytes, sidecar: bytes = b"") -> ImageFile:
     """Read a file's header, or raise `BadImage`. The turn in an XMP `sidecar` replaces its own."""
-    format = next((format for format in FORMATS if format.signature.match(content)), None)
+    format = next((each for each in FORMATS if re.match(each.signature, content, re.DOTALL)), None)
     if format is None:
         names = ", ".join(format.name for format in FORMATS)
         raise BadImage(f"not a {names} image; save it as one of those" if content else "empty file")
@@ -104,9 +105,7 @@ def open_image(content: bytes, sidecar: bytes = b"") -> ImageFile:
         raise TooManyPixels(f"oversized: more than {LARGEST_PHOTO_PIXELS // 10**6} megapixels")
     if min(image.size) < 1:
         raise BadImage("truncated or damaged: it has no pixels")
-    return image._replace(
-        orientation=_find_xmp_turn(sidecar) or image.orientation, format=format.name.lower()
-    )
+    return image._replace(orientation=_find_turn(None, sidecar) or image.orientation)
 
 
 def decode(content: bytes, *, keep_alpha: bool = False, sidecar: bytes = b"") -> Faces:
@@ -151,9 +150,12 @@ def _turn(pixels: Faces, orientation: int) -> Faces:
     return turned.view(np.uint8).reshape(*turned.shape, *pixels.shape[2:])
 
 
-def _find_xmp_turn(xmp: bytes) -> int:
+def _find_turn(tag: Any, xmp: bytes) -> int | None:
+    """Return the orientation in an EXIF tag if that is valid, or else the one in XMP."""
+    if tag in range(1, 9):
+        return int(tag)
     match = _XMP_ORIENTATION.search(xmp.replace(b"\0", b""))  # it may be UTF-16
-    return int(match[1]) if match else 0
+    return int(match[1]) if match else None
 
 
 def _open_with_pillow(opener: str, content: bytes) -> ImageFile:
@@ -167,24 +169,22 @@ def _open_with_pillow(opener: str, content: bytes) -> ImageFile:
 def _describe(image: Any, content: bytes) -> ImageFile:
     info, grey = image.info, image.mode[0] in "1LIF" and image.mode != "LAB"
     profile = info.get("icc_profile") or profiles.find_profile(content, image.format, grey)
-    orientation = 0
+    orientation = None
     with suppress(Exception):  # bad EXIF does not cost the picture
         if exif := Image.Image.getexif(image):  # the PNG class's own would decode the pixels
             profile = profile or profiles.profile_from_exif(exif, grey)
-            orientation = exif.get(Base.Orientation, 0)
-    if orientation not in range(1, 9):
-        orientation = _find_xmp_turn(info.get("xmp") or b"") or 1
+            orientation = exif.get(Base.Orientation)
     read = partial(_read_with_pillow, image)
+    if image.format in ("AVIF", "HEIF", "JPEG2000"):
+        read = partial(damage.decode_unless_zero_filled, read)
     return ImageFile(
-        partial(damage.decode_unless_zero_filled, read, content)
-        if image.format in ("AVIF", "HEIF", "JPEG2000")
-        else partial(read, content),
+        partial(read, content),
         Size(image.height, image.width),
         not grey,
         image.has_transparency_data,
         getattr(image, "n_frames", 1),
         profile=profile,
-        orientation=int(orientation),
+        orientation=_find_turn(orientation, info.get("xmp") or b"") or 1,
         dpi=info.get("dpi"),
         is_lossless=True,
     )
@@ -241,23 +241,21 @@ def _open_jpeg(content: bytes) -> ImageFile:
 
 def _open_png(content: bytes) -> ImageFile:
     """imagecodecs decodes a PNG at its full depth, and at least 1.5 times as fast as imageio."""
-    essential, others = damage.split_png(content)
-    head = [chunk for chunk in essential if bytes(chunk[4:8]) != b"IDAT"]
-    metadata = chain.from_iterable(others.get(kind, ()) for kind in _PNG_METADATA)
+    chunks = damage.split_png(content)
     try:
-        header = PngImagePlugin.PngImageFile(io.BytesIO(damage.join_png([*head, *metadata])))
+        header = PngImageFile(io.BytesIO(damage.join_png(chunks, *_PNG_METADATA)))
     except (SyntaxError, ValueError):  # bad metadata does not cost the picture
-        header = PngImagePlugin.PngImageFile(io.BytesIO(damage.join_png(head)))
+        header = PngImageFile(io.BytesIO(damage.join_png(chunks)))
     image, info = _describe(header, content), header.info
     grey, profile = not image.may_have_color, image.profile
-    if b"cICP" in others:
-        profile = profiles.profile_from_codes(others[b"cICP"][0][8], others[b"cICP"][0][9], grey)
+    if b"cICP" in chunks:
+        profile = profiles.profile_from_codes(chunks[b"cICP"][0][8], chunks[b"cICP"][0][9], grey)
     elif not profile and "srgb" not in info:
         gamma = 1 / info["gamma"] if info.get("gamma") else None
         profile = profiles.build_profile(info.get("chromaticity", profiles.SRGB), gamma, grey)
     return image._replace(
-        read=lambda: imagecodecs.png_decode(damage.join_png(essential)),
-        frames=max([1, *(int.from_bytes(chunk[8:12]) for chunk in others.get(b"acTL", ()))]),
+        read=lambda: imagecodecs.png_decode(damage.join_png(chunks, b"IDAT")),
+        frames=max([1, *(int.from_bytes(chunk[8:12]) for chunk in chunks.get(b"acTL", ()))]),
         profile=profile,
     )
 
@@ -284,8 +282,7 @@ def _open_tiff(content: bytes) -> ImageFile:
 
     space, compression = (getattr(tag, "name", "") for tag in (page.photometric, page.compression))
     channels = 3 if (space, compression) == ("YCBCR", "JPEG") else _TIFF_CHANNELS.get(space)
-    turn = page.tags.valueof("Orientation")
-    turn = int(turn) if turn in range(1, 9) else _find_xmp_turn(page.tags.valueof("XMP", b"")) or 1
+    turn = _find_turn(page.tags.valueof("Orientation"), page.tags.valueof("XMP", b"")) or 1
     if channels is None or compression == "OJPEG":  # Pillow converts these, and turns them
         image = _open_with_pillow("PIL.TiffImagePlugin:TiffImageFile", content)
         image = image._replace(turn_made=turn)
@@ -370,8 +367,9 @@ def _open_heif(opener: str, content: bytes) -> ImageFile:
 
 def _open_jpeg_xl(content: bytes) -> ImageFile:
     """imageio lacks this format."""
-    if jpeg_xl.holds_jpeg(content):
-        return _open_jpeg(bytes(imagecodecs.jpegxl_decode_jpeg(content, numthreads=1)))
+    if b"jbrd" in content:  # the box that rebuilds a packed JPEG, unless the name came by chance
+        with suppress(ValueError):
+            return _open_jpeg(bytes(imagecodecs.jpegxl_decode_jpeg(content, numthreads=1)))
     facts = jpeg_xl.parse_header(content)
 
     def read(data: bytes) -> Array:
@@ -399,19 +397,18 @@ def _open_webp(content: bytes) -> ImageFile:
 
 
 def _open_netpbm(content: bytes) -> ImageFile:
-    header = resolve_name("PIL.PpmImagePlugin:PpmImageFile")(io.BytesIO(content))
+    header = PpmImageFile(io.BytesIO(content))
     image, tile = _describe(header, content), header.tile[0]
-    if content.startswith(b"P6") and tile.args == ("RGB", 65535):  # Pillow would keep 8 bits
-        return image._replace(
-            read=lambda: np.ndarray((*image.size, 3), ">u2", content, tile.offset)
-        )
-    return image
+    if not (content.startswith(b"P6") and tile.args == ("RGB", 65535)):
+        return image
+    # Pillow would keep 8 bits of deep colour.
+    return image._replace(read=lambda: np.ndarray((*image.size, 3), ">u2", content, tile.offset))
 
 
 class Format(NamedTuple):
     name: str
-    signature: re.Pattern[bytes]
-    """Matches a file's first bytes. This keeps out decoders that run programs, as EPS's does."""
+    signature: bytes
+    """A pattern for the first bytes. It keeps out decoders that run programs, as EPS's does."""
     suffixes: str
     open: Callable[[bytes], ImageFile]
 
@@ -421,20 +418,17 @@ _open_heic = partial(_open_heif, "pillow_heif:HeifImageFile")
 _open_bmp = partial(_open_with_pillow, "PIL.BmpImagePlugin:BmpImageFile")
 _open_gif = partial(_open_with_pillow, "PIL.GifImagePlugin:GifImageFile")
 FORMATS = [
-    Format(name, re.compile(signature, re.DOTALL), suffixes, opener)
-    for name, signature, suffixes, opener in (
-        ("PNG", rb"\x89PNG\r\n\x1a\n", "png apng", _open_png),
-        ("JPEG", rb"\xff\xd8\xff", "jpg jpeg jpe jfif jif mpo", _open_jpeg),
-        ("TIFF", rb"II[*+]\0|MM\0[*+]", "tif tiff", _open_tiff),
-        ("AVIF", rb"....ftyp(....){0,8}?avi[fs]", "avif avifs", _open_avif),
-        ("HEIC", rb"....ftyp(he[iv][cxms]|m[is]f1)", "heic heif hif heics", _open_heic),
-        ("JPEG XL", rb"\xff\x0a|\0\0\0\x0cJXL ", "jxl", _open_jpeg_xl),
-        ("JPEG 2000", rb"\xffO\xffQ|\0\0\0\x0cjP  ", "jp2 j2k j2c jpc jpf jpx", _open_jpeg_2000),
-        ("WebP", rb"RIFF....WEBP", "webp", _open_webp),
-        ("BMP", rb"BM.{12}[\x0c-\x7c]\0\0\0", "bmp dib", _open_bmp),
-        ("GIF", rb"GIF8[79]a", "gif", _open_gif),
-        ("PGM or PPM", rb"P[1-6f]\s", "pgm ppm pnm pbm pfm", _open_netpbm),
-    )
+    Format("PNG", rb"\x89PNG\r\n\x1a\n", "png apng", _open_png),
+    Format("JPEG", rb"\xff\xd8\xff", "jpg jpeg jpe jfif jif mpo", _open_jpeg),
+    Format("TIFF", rb"II[*+]\0|MM\0[*+]", "tif tiff", _open_tiff),
+    Format("AVIF", rb"....ftyp(....){0,8}?avi[fs]", "avif avifs", _open_avif),
+    Format("HEIC", rb"....ftyp(he[iv][cxms]|m[is]f1)", "heic heif hif heics", _open_heic),
+    Format("JPEG XL", rb"\xff\x0a|\0\0\0\x0cJXL ", "jxl", _open_jpeg_xl),
+    Format("JPEG 2000", rb"\xffO\xffQ|\0\0\0\x0cjP  ", "jp2 j2k j2c jpc jpf jpx", _open_jpeg_2000),
+    Format("WebP", rb"RIFF....WEBP", "webp", _open_webp),
+    Format("BMP", rb"BM.{12}[\x0c-\x7c]\0\0\0", "bmp dib", _open_bmp),
+    Format("GIF", rb"GIF8[79]a", "gif", _open_gif),
+    Format("PGM or PPM", rb"P[1-6f]\s", "pgm ppm pnm pbm pfm", _open_netpbm),
 ]
 # These are not decoded, but they are photos, so they get a row that says so.
 _NOT_READ = (

@@ -1,17 +1,20 @@
 """Read the header of a JPEG XL file (ISO/IEC 18181-1), since its decoder gives only pixels."""
 
-from collections.abc import Iterator
+import re
 from typing import Any
 
 from daskfacesr.errors import BadImage
 from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.profiles import LINEAR, SRGB_CURVE, profile_from_codes
 
+# The stream is the whole file, or is in a box, or starts in the first of some numbered boxes.
+_STREAM = re.compile(rb"(?:^|jxlc|jxlp.\0\0\0)\xff\x0a(.{,4096})", re.DOTALL)
 _RATIOS = ((1, 1), (12, 10), (4, 3), (3, 2), (16, 9), (5, 4), (2, 1))
 # A field is two bits that choose one of four (offset, number of bits), and then those bits.
-_Field = tuple[tuple[int, int], ...]
-_SIDE: _Field = ((1, 9), (1, 13), (1, 18), (1, 30))
-_CODE: _Field = ((0, 0), (1, 0), (2, 4), (18, 6))
+_SIDE = (1, 9), (1, 13), (1, 18), (1, 30)
+_PREVIEW_SIDE = (1, 6), (65, 8), (321, 10), (1345, 12)
+_PREVIEW_EIGHTS = (16, 0), (32, 0), (1, 5), (33, 9)
+_CODE = (0, 0), (1, 0), (2, 4), (18, 6)
 _GREY, _CUSTOM, _D65 = 1, 2, 1
 _OTHER_COLORS = "a JPEG XL with its own colour profile; save it as sRGB, or as a PNG"
 
@@ -29,16 +32,11 @@ class _Bits:
         return offset + self.take(count)
 
 
-def holds_jpeg(content: bytes) -> bool:
-    """Return whether the file is a JPEG that was packed without loss, with all its metadata."""
-    return any(kind == b"jbrd" for kind, _ in _split_boxes(content))
-
-
 def parse_header(content: bytes) -> dict[str, Any]:
     """Return the fields of the file's `ImageFile`."""
-    starts = {b"jxlc": 0, b"jxlp": 4}  # the whole stream, or a numbered part of it
-    parts = (body[starts[kind] :] for kind, body in _split_boxes(content) if kind in starts)
-    bits = _Bits((b"".join(parts) or content)[2:4096])
+    if not (stream := _STREAM.search(content)):
+        raise ValueError("it has no picture")
+    bits = _Bits(stream[1])
     facts = {"stored_size": _read_size(bits), "may_have_color": True, "may_have_alpha": False}
     if bits.take():  # everything has its default
         return facts
@@ -46,23 +44,13 @@ def parse_header(content: bytes) -> dict[str, Any]:
         facts["orientation"], is_animated = _read_presentation(bits)
         facts["frames"] = 2 if is_animated else 1  # counting them would take decoding them
     facts["bits"] = _read_depth(bits)
-    bits.take()
+    bits.take()  # whether 16 bits hold its samples
     extras = [_is_alpha(bits) for _ in range(bits.field((0, 0), (1, 0), (2, 4), (1, 12)))]
     if extras not in ([], [True]):
         raise BadImage("a JPEG XL with extra channels; save it as RGB")
     facts["is_lossless"] = not bits.take()  # lossy files are coded in another colour space
     is_grey, facts["profile"] = _read_colors(bits)
     return facts | {"may_have_color": not is_grey, "may_have_alpha": bool(extras)}
-
-
-def _split_boxes(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    at = 0
-    while content[0] == 0 and at + 8 <= len(content):
-        length, kind, start = int.from_bytes(content[at : at + 4]), content[at + 4 : at + 8], at + 8
-        if length == 1:
-            length, start = int.from_bytes(content[start : start + 8]), start + 8
-        at = max(at + length, start) if length else len(content)
-        yield kind, content[start:at]
 
 
 def _read_size(bits: _Bits) -> Size:
@@ -79,12 +67,7 @@ def _read_presentation(bits: _Bits) -> tuple[int, bool]:
     if bits.take():  # the size to show it at
         _read_size(bits)
     if bits.take():  # a preview's size
-        in_eights = bits.take()
-        side = (
-            ((16, 0), (32, 0), (1, 5), (33, 9))
-            if in_eights
-            else ((1, 6), (65, 8), (321, 10), (1345, 12))
-        )
+        side = _PREVIEW_EIGHTS if bits.take() else _PREVIEW_SIDE
         bits.field(*side)
         if not bits.take(3):
             bits.field(*side)
@@ -123,7 +106,9 @@ def _read_colors(bits: _Bits) -> tuple[bool, bytes | None]:
     if bits.take():  # an ICC profile, packed in a way that only the decoder can read
         raise BadImage(_OTHER_COLORS)
     is_grey = bits.field(*_CODE) == _GREY
-    if bits.field(*_CODE) != _D65 or (primaries := 1 if is_grey else bits.field(*_CODE)) == _CUSTOM:
+    white = bits.field(*_CODE)
+    primaries = 1 if is_grey else bits.field(*_CODE)
+    if white != _D65 or primaries == _CUSTOM:
         raise BadImage(_OTHER_COLORS)
     if not bits.take():
         return is_grey, profile_from_codes(primaries, bits.field(*_CODE), is_grey)

@@ -8,6 +8,7 @@ import re
 import struct
 import threading
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -53,6 +54,8 @@ _LOCATION = re.compile(
     """,
     re.VERBOSE,
 )
+# A region's box, radius and unit, as the Metadata Working Group and IPTC name them.
+_REGION_FIELDS = {"x": ("x", "y", "w", "h", "d", "unit"), "X": ("X", "Y", "W", "H", "Rx", "Unit")}
 _LOCK = threading.Lock()  # the XMP toolkit in Exiv2 is not safe in threads
 
 
@@ -74,7 +77,7 @@ class Metadata:
         elif self.dpi:
             content = _set_dpi(content, self.dpi)
         while fields:
-            with _using_exiv2() as exiv2, suppress(exiv2.Exiv2Error):
+            with _trying_exiv2() as exiv2:
                 return _write_fields(exiv2, content, fields)
             fields = _without_largest(fields)  # JPEG has room for 64 KiB of each kind
         return content
@@ -108,17 +111,17 @@ def read_metadata(content: bytes, level: str, scale: int, sidecar: bytes = b"") 
 
 
 @contextmanager
-def _using_exiv2() -> Iterator[Any]:
+def _trying_exiv2() -> Iterator[Any]:
     import exiv2
 
-    with _LOCK:
+    with _LOCK, suppress(exiv2.Exiv2Error):
         exiv2.LogMsg.setLevel(exiv2.LogMsg.Level.mute)
         yield exiv2
 
 
 def _read_fields(content: bytes) -> dict[str, list[Any]]:
     fields: dict[str, list[Any]] = {}
-    with _using_exiv2() as exiv2, suppress(exiv2.Exiv2Error):  # it may not know the format
+    with _trying_exiv2() as exiv2:  # it may not know the format
         file = exiv2.ImageFactory.open(content)
         with suppress(exiv2.Exiv2Error, RuntimeError):  # keep what came before a broken part
             file.readMetadata()
@@ -160,10 +163,9 @@ def _top_field(key: str) -> str:
 
 
 def _without_largest(fields: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    sizes: dict[str, int] = {}
+    sizes: Counter[str] = Counter()
     for key, values in fields.items():
-        top = _top_field(key)
-        sizes[top] = sizes.get(top, 0) + sum(len(key) + len(str(value)) for value in values)
+        sizes[_top_field(key)] += sum(len(key) + len(str(value)) for value in values)
     largest = max(sizes, key=sizes.__getitem__)
     return {key: values for key, values in fields.items() if _top_field(key) != largest}
 
@@ -208,42 +210,30 @@ def _set_dpi(content: bytes, dpi: tuple[float, float]) -> bytes:
 
 def _move_regions(fields: dict[str, list[Any]], image: ImageFile, scale: int) -> None:
     """Make face regions follow the picture. They are given on its pixels as stored, unturned."""
-    for key in list(fields):
-        with suppress(ValueError, KeyError):  # a region that is not numbers stays as it is
+    texts = {key: str(values[0]) for key, values in fields.items() if key.startswith("Xmp.")}
+    for key, text in texts.items():
+        with suppress(ValueError):  # a region that is not numbers stays as it is
             if key.endswith("MPReg:Rectangle"):
-                box = _turn_box(list(map(float, str(fields[key][0]).split(","))), image, Size(1, 1))
+                box = _turn_box(text.split(","), image.orientation, Size(1, 1))
                 fields[key] = [", ".join(f"{value:.6g}" for value in box)]
-            elif key.endswith("stArea:x"):
-                _move_region(fields, key[:-1], ("x", "y", "w", "h", "d", "unit"), image, scale)
-            elif key.endswith(":rbX"):
-                _move_region(fields, key[:-1], ("X", "Y", "W", "H", "Rx", "Unit"), image, scale)
+            elif key.endswith(("stArea:x", ":rbX")):
+                *keys, radius, unit = (key[:-1] + name for name in _REGION_FIELDS[key[-1]])
+                # The corners of a polygon have its unit.
+                in_pixels = texts.get(re.sub(r"/\w+:rbVertices.*?/", "/", unit)) == "pixel"
+                extent, factor = (image.size, scale) if in_pixels else (Size(1, 1), 1)
+                stored = [texts.get(each, "0") for each in keys]
+                box = _turn_box(stored, image.orientation, extent, is_centred=key[-1] == "x")
+                moved = zip([*keys, radius], [*box, float(texts.get(radius, 0))], strict=True)
+                fields |= {at: [f"{value * factor:.6g}"] for at, value in moved if at in fields}
 
 
-def _move_region(
-    fields: dict[str, list[Any]], prefix: str, names: tuple[str, ...], image: ImageFile, scale: int
-) -> None:
-    """Move a region of the Metadata Working Group, or of IPTC, or a corner of its polygon."""
-    *keys, radius, unit = (prefix + name for name in names)
-    box = [float(str(fields.get(key, [0])[0])) for key in keys]
-    in_pixels = str(fields.get(re.sub(r"/\w+:rbVertices.*?/", "/", unit), [""])[0]) == "pixel"
-    extent, factor = (image.size, scale) if in_pixels else (Size(1, 1), 1)
-    box = _turn_box(box, image, extent, is_centred=names[0] == "x")
-    if radius in fields:
-        keys, box = [*keys, radius], [*box, float(str(fields[radius][0]))]
-    fields |= {
-        key: [f"{v * factor:.6g}"] for key, v in zip(keys, box, strict=True) if key in fields
-    }
-
-
-def _turn_box(
-    box: list[float], image: ImageFile, extent: Size, is_centred: bool = False
-) -> list[float]:
+def _turn_box(box: list[str], turn: int, extent: Size, is_centred: bool = False) -> list[float]:
     """Turn x, y, width and height. `extent` is the upright picture's size in the box's units."""
-    x, y, width, height = box
-    if image.orientation > 4:
+    x, y, width, height = map(float, box)
+    if turn > 4:
         x, y, width, height = y, x, height, width
-    if image.orientation in (2, 3, 6, 7):
+    if turn in (2, 3, 6, 7):
         x = extent.width - x - (0 if is_centred else width)
-    if image.orientation in (3, 4, 7, 8):
+    if turn in (3, 4, 7, 8):
         y = extent.height - y - (0 if is_centred else height)
     return [x, y, width, height]
