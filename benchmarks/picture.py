@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.reductions import pillow_bicubic
+from benchmarks.sheet import Panel, contact_sheet
 from benchmarks.wear import enlarged, grainy, printed
 from daskfacesr.imaging.arrays import Faces
-from daskfacesr.imaging.sheet import Panel, contact_sheet
 from daskfacesr.io import samples
 from daskfacesr.models.ready import ready_model
 

@@ -2,9 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from daskfacesr.api.report import require_writable, write_reports
@@ -12,7 +10,7 @@ from daskfacesr.cluster import Cluster
 from daskfacesr.console import log
 from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.evaluate.scores import Score
-from daskfacesr.evaluate.subjects import compile_subjects, require_match
+from daskfacesr.evaluate.subjects import require_match
 from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.method import Method
@@ -27,7 +25,6 @@ from daskfacesr.pipeline.compare import (
     Compete,
     Partners,
     Shrink,
-    join_versions,
     make_stem,
     parse_methods,
     parse_models,
@@ -38,14 +35,17 @@ from daskfacesr.pipeline.fitting import fit_without_bank
 from daskfacesr.pipeline.inputs import Opener, input_root, parse_input, require_apart
 from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.leave_one_out import HeldOutFolds
-from daskfacesr.pipeline.output import Output, Overwrite, claim
+from daskfacesr.pipeline.output import Output, Overwrite
+from daskfacesr.pipeline.restore import Restore
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.reporting.results import Result, Row
 from daskfacesr.sinks import ExportFolder, FolderSink, write_export
 from daskfacesr.store import groups
 from daskfacesr.store.store import Store
 
-TABLE, PAGE, COPIES = "table.csv", "report.html", "inputs"
+TABLE, PAGE = "table.csv", "report.html"
+_SHARED = "inputs/shared.zarr"
+"""The side stores of the truth and the bank are named after this."""
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,6 @@ def compare(
     """
     check_mode(bank, None, False, leave_one_out, folds)
     options = RunOptions(**run)
-    compile_subjects(subjects)
     if not isinstance(outside := outside or {}, Mapping):
         raise Refused("Give --outside as a dictionary, such as {'theirs': 'folder/'}.")
     if not method and (bank is not None or leave_one_out):
@@ -177,68 +176,62 @@ def compare(
         exported.require_apart(filter(None, map(input_root, read)))
 
     scoring = make_scoring(convention, border, identity, scores, score)
-    overwrite = Overwrite.NO
-    if options.overwrite:  # without a table, it is going on with an interrupted run
-        overwrite = Overwrite.YES if table.exists() else Overwrite.IF_DIFFERENT
-    with ExitStack() as exits:
+    with Cluster(options) as cluster, Opener(folder / _SHARED, cluster, subjects) as opener:
+        if options.overwrite and not table.exists():  # it is going on with an interrupted run
+            opener.overwrite = Overwrite.IF_DIFFERENT
         if not folder.exists():  # a refusal leaves nothing behind
-            exits.callback(folder.remove_if_empty)
-        exits.callback((folder / COPIES).remove_if_empty)
-        cluster = exits.enter_context(Cluster(options))
+            opener.callback(folder.remove_if_empty)
+        opener.callback(opener.output.parent.remove_if_empty)
         unreduced = {} if small is None else {"applied_degradation": None, "applied_revision": 1}
         shrink = Job(
             input=truth,
-            output=exits.enter_context(claim(folder / f"{SMALL}.zarr", "faces", overwrite)),
-            model=plain,
-            opener=Opener(folder / COPIES / "shared.zarr", cluster, overwrite, subjects),
-            exits=exits,
-            bank=bank,
-            leave_one_out=leave_one_out,
-            folds=folds,
-            degradation=plain.recipe.degradation,
-            scoring=scoring,
+            output=opener.claim(folder / f"{SMALL}.zarr", "faces"),
+            opener=opener,
+            step=Restore(model=plain, degradation=plain.recipe.degradation, scoring=scoring),
             finder=finder,
             prune=True,  # a comparison is of the faces as they are now
-            strength=strength,
-            device=device,
             settings=unreduced | {"model": None},
         )
-        faces = shrink.open_input(plain).faces
+        faces = shrink.open_input(is_aligned=leave_one_out).faces
         if subjects:
             require_match(faces.labels(slice(0, faces.count))["name"].tolist(), subjects)
         given = None if small is None else Partners.open(small, SMALL, shrink)
         if given and given.is_of_one_size(faces, scale, plain.recipe.scale):
             plain, entries = list_entries(1)
-            shrink = replace(shrink, model=plain, degradation=plain.recipe.degradation)
+        shared: dict[str, Any] = {"degradation": plain.recipe.degradation, "scoring": scoring}
+        shrink.step = Shrink(model=plain, partners=given, **shared)
         shrink.plan()
-        others = {
-            label: Partners.open(there, make_stem(label), shrink) for label, there in tools.items()
-        }
         jobs = {}
         for label, entry in entries:
-            claiming = claim(folder / f"{make_stem(label)}.zarr", "result", overwrite)
-            settings = unreduced | ({"method": "outside"} if label in tools else {})
-            job = replace(shrink, output=exits.enter_context(claiming), settings=settings)
-            jobs[label] = _plan_row(job, label, entry, plain)
-        if overwrite is Overwrite.YES:
+            stem, learns = make_stem(label), isinstance(entry, Method) and entry.learns
+            theirs = Partners.open(tools[label], stem, shrink) if label in tools else None
+            chosen = plain if entry is plain else _make_model(entry, shrink, strength, device)
+            step = Compete(model=chosen, partners=theirs, is_baseline=label == BASELINE, **shared)
+            job = replace(shrink, output=opener.claim(folder / f"{stem}.zarr", "result"), step=step)
+            job.settings = unreduced | ({"method": "outside"} if theirs else {})
+            if learns:
+                job.bank, job.leave_one_out, job.folds = bank, leave_one_out, folds
+            elif entry is plain or isinstance(entry, Method):
+                job.settings["model"] = None  # it has no weights to tell apart
+            job.plan()
+            _require_most_faces(job, label)
+            jobs[label] = job
+        if opener.overwrite is Overwrite.YES:
             # All at once, so that the rerun of an interrupted --overwrite need not do it again.
             for job in shrink, *jobs.values():
-                _discard(job.output, job.saved_model)
+                _discard(job.output, job.fit.saved if job.fit else None)
             table.remove()
 
-        shrunk = shrink.run(partial(Shrink, given=given), join_versions(faces, given))
+        shrunk, summaries = shrink.run(), {}
         reduced = Store.open_finished(shrink.output.location, "faces")
         if exported:
             write_export(FolderSink(reduced), exported, cluster)
-        summaries = {}
         for label, job in jobs.items():
             log.info("Row %s", label)
             if shrunk.faces_computed and job.output.table:
                 HeldOutFolds(job.output.table).remove()  # they restored other small faces
-            theirs, is_baseline = others.get(label), label == BASELINE
-            step = partial(Compete, small=reduced, outside=theirs, is_baseline=is_baseline)
-            version = join_versions(reduced, theirs)
-            summaries[label] = job.run(step, version, reduced, label=label)
+            job.step = replace(job.step, small=reduced)
+            summaries[label] = job.run(label=label, small=reduced.location.url)
             summaries[label].log_failures()
         results = [Result.open(summary.output) for summary in summaries.values()]
         rows = write_reports(results, page, table)
@@ -246,35 +239,41 @@ def compare(
     return Comparison({row.label: row for row in rows}, summaries, exit_code)
 
 
-def _plan_row(job: Job, label: str, entry: Method | Model | str, plain: Model) -> Job:
-    """Give the job its row's model, and check it against the true faces."""
-    degradation, truth = plain.recipe.degradation, job.shared["input"]
-    sizes: Counter[Size] = Counter()
-    for shape, count in truth.faces.shapes().items():
-        sizes[Size(*shape[:2]).reduced(degradation.scale).enlarged(degradation.scale)] += count
+def _count_sizes(job: Job) -> Counter[Size]:
+    """Count the sizes of the true faces, once they are cut to a multiple of the scale."""
+    scale, sizes = job.model.recipe.scale, Counter[Size]()
+    for shape, count in job.faces.faces.shapes().items():
+        sizes[Size(*shape[:2]).reduced(scale).enlarged(scale)] += count
     if not any(size.pixels for size in sizes):
-        raise Refused(f"{truth} has no face that can be reduced {degradation.scale} times.")
+        raise Refused(f"{job.faces} has no face that can be reduced {scale} times.")
+    return sizes
+
+
+def _make_model(entry: Any, shrink: Job, strength: float | None, device: str | None) -> Model:
+    """Return a row's model, which is unfitted if the row is a method that learns."""
+    degradation = shrink.model.recipe.degradation
     if isinstance(entry, Method):
-        job.model = Recipe.of(entry, None, degradation.scale, degradation.name, degradation.seed)
+        recipe = Recipe.of(entry, None, degradation.scale, degradation.name, degradation.seed)
+        model = Model(recipe, None, {})
         if not entry.learns:
-            job.model = fit_without_bank(job.model, sizes.most_common(1)[0][0], truth)
-            job.settings["model"] = None  # it has no weights to tell apart
+            model = fit_without_bank(
+                recipe, _count_sizes(shrink).most_common(1)[0][0], shrink.faces
+            )
     else:
-        job.model = entry if isinstance(entry, Model) else ready_model(degradation.scale)
-    if type(job.recipe.method).bind_on is Method.bind_on:
-        job.device = None  # it is meant for the networks among the rows
-    if entry is plain:
-        job.settings["model"] = None
-    elif isinstance(job.model, Model):
-        job.model = job.model.with_options(job.strength, job.device)
-    # A model must take most of the faces. The rest fail one by one.
-    if (large := job.plan().large_size) and 2 * sizes[large] < sizes.total():
+        model = entry if isinstance(entry, Model) else ready_model(degradation.scale)
+    is_network = type(model.recipe.method).bind_on is not Method.bind_on
+    return model.with_options(strength, device if is_network else None)
+
+
+def _require_most_faces(job: Job, label: str) -> None:
+    """Refuse a model that cannot take half of the faces. A smaller part fails one by one."""
+    sizes, large = _count_sizes(job), job.model.large_size
+    if large and 2 * sizes[large] < sizes.total():
         size = next(size for size, _ in sizes.most_common() if size != large)
         raise Refused(
-            f"{label} makes faces of {large}, and {truth} holds faces of {size}. Bring them to "
+            f"{label} makes faces of {large}, and {job.faces} holds faces of {size}. Bring them to "
             f"one size with jobs.ingest --size {large}, or use --model ready, which takes any size."
         )
-    return job
 
 
 def _discard(*outputs: Output | None) -> None:

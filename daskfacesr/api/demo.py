@@ -3,17 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from daskfacesr.api.hallucinate import hallucinate
 from daskfacesr.api.ingest import ingest
+from daskfacesr.api.report import write_reports
 from daskfacesr.api.restore import restore
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.imaging.resample import bicubic
-from daskfacesr.imaging.sheet import Panel, contact_sheet
 from daskfacesr.io import samples
 from daskfacesr.io.encode import encode
 from daskfacesr.io.location import Location
@@ -22,11 +18,11 @@ from daskfacesr.reporting.results import Result
 
 FOLDER = Path("demo-output")
 _CREDIT_FILE = "CREDIT.txt"
-_ALIGNED_SIZE, _PEOPLE_SHOWN = "80x96", 6
+_ALIGNED_SIZE = "80x96"
 
 
 def run_demo(*, degradation: str | None = None, **options: Any) -> Summary:
-    """`options` are for the run with a bank. The ready model follows its scale, if it can."""
+    """Run the demo. `options` are for the run with a bank, and its scale is used throughout."""
     _write_faces()
     degradation, name = degradation or "bicubic", options.get("method") or "result"
     ready, fitted = FOLDER / "ready.zarr", FOLDER / f"{name}.zarr"
@@ -43,14 +39,9 @@ def run_demo(*, degradation: str | None = None, **options: Any) -> Summary:
     log.info("\nThe command for pictures, on small JPEGs of those two: daskfacesr restore.")
     restore(FOLDER / "snapshots", FOLDER / "restored")
 
-    with_bank = Result.open(fitted)
-    panels = [
-        _panel("The ready model", Result.open(ready), samples.PORTRAITS_CREDIT, zoom=2),
-        _panel(f"{with_bank.spec.method} with a bank", with_bank, samples.ORL_CREDIT),
-    ]
-    sheet = FOLDER / ("sheet.png" if name == "result" else f"sheet-{name}.png")
-    sheet.write_bytes(encode(contact_sheet(panels), "png"))
-    log.info("\nLook at %s and %s.", sheet.absolute(), (FOLDER / "restored/index.html").absolute())
+    sheet = Location.parse(FOLDER / ("sheet.png" if name == "result" else f"sheet-{name}.png"))
+    write_reports([Result.open(ready), Result.open(fitted)], sheet)
+    log.info("\nLook at %s and %s.", sheet, (FOLDER / "restored/index.html").absolute())
     return summary
 
 
@@ -70,18 +61,3 @@ def _write_faces() -> None:
     for name, content in contents.items():
         if not (FOLDER / name).exists() or (FOLDER / name).read_bytes() != content:
             Location.parse(FOLDER / name).write(content)
-
-
-def _panel(title: str, result: Result, credit: str, zoom: int = 1) -> Panel:
-    """The first photo of each of the first people. The gain is that of all the faces."""
-    rows = np.unique(result.column("subject"), return_index=True)[1][:_PEOPLE_SHOWN]
-    small, truth = (np.stack(faces) for faces in zip(*result.given(rows) or (), strict=True))
-    columns = {
-        f"input, {Size.of(small)}": small,
-        "bicubic": bicubic(Size.of(small), Size.of(truth)).faces(small),
-        "restored": np.stack(list(result.images(rows))),
-        "truth": truth,
-    }
-    means = result.tally.means
-    gain = means["psnr"] - means["psnr_bicubic"]
-    return Panel(f"{title}: {gain:+.1f} dB over bicubic", columns, credit, zoom)

@@ -1,27 +1,19 @@
 """Fitting a model on large faces."""
 
-import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from daskfacesr.cluster import Cluster
 from daskfacesr.errors import reword_errors
-from daskfacesr.evaluate.subjects import compile_subjects
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.detect import Finder
-from daskfacesr.pipeline.fitting import (
-    fit_or_reuse,
-    make_unfitted_model,
-    open_bank,
-    require_same_recipe,
-)
+from daskfacesr.pipeline.fitting import Fit, claim_model, open_bank
 from daskfacesr.pipeline.inputs import Opener, parse_input, require_apart
-from daskfacesr.pipeline.output import asked_overwrite, claim
 
 
 @reword_errors
@@ -79,18 +71,12 @@ def fit_recipe(
 ) -> tuple[Model, int]:
     """Return the model, and how many files of a bank folder could not be read."""
     recipe.method.require_fit()
-    compile_subjects(subjects)
-    given, saved = parse_input(bank), None
-    with ExitStack() as exits:
-        cluster = exits.enter_context(Cluster(options))
-        if model is None:
-            to = Location.parse(exits.enter_context(tempfile.TemporaryDirectory())) / "model"
-        else:
-            require_apart(to := Location.parse(model), given)
-            saved = exits.enter_context(claim(to, "model", asked_overwrite(cluster)))
-            require_same_recipe(saved, recipe)
-        opener = Opener(to, cluster, asked_overwrite(cluster), subjects)
-        faces = exits.enter_context(open_bank(opener, given, recipe, finder))
-        make_unfitted_model(faces, recipe)  # refuses a bank that will not do, before reading it
-        usable = faces.as_bank(recipe, subjects)
-        return fit_or_reuse(usable, recipe, saved), faces.failed_files
+    given = parse_input(bank)
+    with Cluster(options) as cluster, TemporaryDirectory() as scratch:
+        to = Location.parse(f"{scratch}/model" if model is None else model)
+        require_apart(to, given)
+        with Opener(to, cluster, subjects) as opener:
+            saved = None if model is None else claim_model(opener, to, recipe)
+            files = open_bank(opener, given, recipe, finder)
+            fitted = Fit(Model(recipe, None, {}), files, opener, saved, is_broadcast=False).run()
+    return fitted, files.failed_files

@@ -8,28 +8,22 @@ from daskfacesr.api.runner import Export, run_job
 from daskfacesr.console import log
 from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.evaluate.scores import Score, Scoring
-from daskfacesr.evaluate.subjects import compile_subjects
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
 from daskfacesr.methods.outside import Outside
+from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.options import RunOptions
-from daskfacesr.pipeline.checks import check_mode, make_scoring, parse_size, require_own_recipe
-from daskfacesr.pipeline.choose_model import choose_model
+from daskfacesr.pipeline.checks import check_mode, make_scoring, parse_size
+from daskfacesr.pipeline.choose_model import choose_model, require_own_recipe
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.inputs import input_root, is_files, parse_input, require_apart
 from daskfacesr.pipeline.job import Job
-from daskfacesr.pipeline.spec import RunSpec
-from daskfacesr.pipeline.summary import (
-    Summary,
-    describe_faces,
-    describe_scores,
-    log_lines,
-)
+from daskfacesr.pipeline.restore import Restore
+from daskfacesr.pipeline.summary import Summary, describe_faces, describe_scores, log_lines
 from daskfacesr.sinks import ExportFolder, FolderSink, PhotoSink, check_options
-from daskfacesr.sinks.photos import require_pasteable
 
 
 @reword_errors
@@ -122,11 +116,8 @@ def hallucinate(
     """
     check_mode(bank, model, simulate, leave_one_out, folds)
     options, format = RunOptions(**run), check_options(format, metadata, photos)
-    compile_subjects(subjects)
-    finder, is_scored = (
-        Finder.of(detect, detector, boxes, min_confidence),
-        simulate or leave_one_out,
-    )
+    finder = Finder.of(detect, detector, boxes, min_confidence)
+    is_scored = simulate or leave_one_out
     asked = convention not in (None, Scoring.convention), border, identity, score, scores
     if any(asked) and not is_scored:
         raise Refused("Scores need the true faces. Add --simulate or --leave-one-out.")
@@ -141,59 +132,32 @@ def hallucinate(
     if folder:
         folder.require_apart([*filter(None, map(input_root, (given, bank))), to])
 
-    fitted = None
-    if bank is None and not leave_one_out:
+    if bank is not None or leave_one_out:
+        recipe = Recipe.of(method, parameters, scale, degradation, seed)
+        chosen = Model(recipe, None, {}).with_options(strength, device)
+    else:
         if model is None and method is not None and not (named := make_method(method, {})).any_size:
             raise Refused(
                 f"{named.name} is fitted on a bank. Add --bank, or leave out --method to use the "
                 "ready model."
             )
-        fitted = choose_model(
-            model,
-            scale=scale,
-            parameters=parameters,
-            strength=strength,
-            device=device,
-            detect=bool(finder),
-        )
-        require_own_recipe(fitted, method, degradation=None if simulate else degradation, seed=seed)
-    recipe = fitted.recipe if fitted else Recipe.of(method, parameters, scale, degradation, seed)
-    applied = Degradation(
-        degradation or recipe.degradation.name, recipe.scale, recipe.degradation.seed
-    )
-    if photos:
-        spec = RunSpec(
-            **recipe.settings(),
-            mode="simulate" if is_scored else "bulk",
-            finder=finder.identity if finder else None,
-            frame=size,
-        )
-        require_pasteable(spec)
-        if not folder:
-            raise Refused("--photos says what to export. Add --export and a folder.")
+        chosen = choose_model(model, scale, parameters, strength, device, detect=bool(finder))
+        fitted_under = None if simulate else degradation
+        require_own_recipe(chosen, method=method, degradation=fitted_under, seed=seed)
+    own = chosen.recipe.degradation
+    applied = Degradation(degradation or own.name, own.scale, own.seed) if is_scored else None
+    if photos and not folder:
+        raise Refused("--photos says what to export. Add --export and a folder.")
 
     scoring = make_scoring(convention, border, identity, scores, score)
-    job = partial(
-        Job,
-        input=given,
-        model=fitted or recipe,
-        bank=bank,
-        leave_one_out=leave_one_out,
-        folds=folds,
-        degradation=applied if is_scored else None,
-        scoring=scoring,
-        finder=finder,
-        frame=frame,
-        prune=prune,
-        strength=strength,
-        device=device,
-    )
-    files = (
-        Export(folder, PhotoSink if photos else FolderSink, format, metadata) if folder else None
-    )
+    step = Restore(model=chosen, degradation=applied, scoring=scoring, frame=frame)
+    job = partial(Job, input=given, step=step, bank=bank, finder=finder, prune=prune)
+    job = partial(job, leave_one_out=leave_one_out, folds=folds)
+    sink = PhotoSink if photos else FolderSink
+    files = Export(folder, sink, format, metadata) if folder else None
     summary = run_job(job, to, files, subjects, options, dry_run)
     if not dry_run:
         log.info("%s has %s.", to, describe_faces(summary))
-        name = fitted.bank_name if fitted and isinstance(recipe.method, Outside) else ""
-        log_lines(describe_scores(summary.means, name or recipe.method.name))
+        is_outside = isinstance(used := chosen.recipe.method, Outside)
+        log_lines(describe_scores(summary.means, chosen.bank_name if is_outside else used.name))
     return summary

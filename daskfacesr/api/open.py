@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from daskfacesr.caching import cached_property
 from daskfacesr.errors import reword_errors
@@ -12,9 +14,6 @@ from daskfacesr.models.model import Model
 from daskfacesr.pipeline.choose_model import choose_model
 from daskfacesr.store.metrics_table import metrics_of
 from daskfacesr.store.store import Store, find_store
-
-if TYPE_CHECKING:
-    import pandas
 
 
 @dataclass(frozen=True)
@@ -31,12 +30,10 @@ class FinishedStore:
         return LazyImages(self.table)
 
     @cached_property
-    def metrics(self) -> "pandas.DataFrame":
+    def metrics(self) -> pd.DataFrame:
         """A table of the columns of metrics.csv, with a row for each image, in the same order."""
-        import pandas
-
         columns = metrics_of(self.table).items()
-        return pandas.DataFrame({n: v.tolist() if v.dtype.kind == "T" else v for n, v in columns})
+        return pd.DataFrame({n: v.tolist() if v.dtype.kind == "T" else v for n, v in columns})
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -101,4 +98,4 @@ def load_model(
     >>> daskfacesr.load_model(scale=2)(small).shape
     (8, 28, 22)
     """
-    return choose_model(path, scale=scale, parameters=parameters, strength=strength, device=device)
+    return choose_model(path, scale, parameters, strength, device)

@@ -11,12 +11,12 @@ from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.io.file_names import PAGE
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.options import RunOptions
-from daskfacesr.pipeline.checks import is_fitted
-from daskfacesr.pipeline.choose_model import choose_auto_models, choose_model
+from daskfacesr.pipeline.choose_model import choose_auto_models, choose_model, is_fitted
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.inputs import input_root, is_files, parse_input, require_apart
 from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.output import is_named_like_a_file
+from daskfacesr.pipeline.restore import Restore
 from daskfacesr.pipeline.summary import Summary, describe_faces, format_bytes
 from daskfacesr.reporting.gallery import GallerySink
 from daskfacesr.sinks import ExportFolder, check_options
@@ -92,7 +92,8 @@ def restore(
             "jobs.hallucinate, or leave out --model."
         )
     finder = Finder.of(True, detector, None, min_confidence)
-    job = partial(Job, input=given, model=chosen, by_scale=by_scale, finder=finder, prune=prune)
+    step = Restore(model=chosen, by_scale=by_scale)
+    job = partial(Job, input=given, step=step, finder=finder, prune=prune)
     export, is_new = Export(folder, GallerySink, SAME_FORMAT, metadata), not out.exists()
     try:
         summary = run_job(job, stores / "faces.zarr", export, None, options, dry_run)

@@ -2,11 +2,9 @@
 
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from math import ceil
-from typing import Any
 
 import pandas as pd
 
@@ -18,11 +16,10 @@ from daskfacesr.io.file_names import METRICS, PAGE
 from daskfacesr.io.files import FileReader
 from daskfacesr.io.listing import list_files
 from daskfacesr.io.location import Location
-from daskfacesr.models.model import Model
 from daskfacesr.options import RunOptions
-from daskfacesr.pipeline.inputs import Opener, find_unread, is_files
+from daskfacesr.pipeline.inputs import Opener, find_unread, is_files, open_array
 from daskfacesr.pipeline.job import Job
-from daskfacesr.pipeline.output import Output, Overwrite, asked_overwrite, claim
+from daskfacesr.pipeline.output import Output, Overwrite
 from daskfacesr.pipeline.readers import survey
 from daskfacesr.pipeline.summary import (
     Summary,
@@ -34,9 +31,9 @@ from daskfacesr.pipeline.summary import (
 from daskfacesr.pipeline.trial import STAGES, Trial
 from daskfacesr.reporting.gallery import GallerySink
 from daskfacesr.sinks import ExportFolder, PhotoSink, write_export
-from daskfacesr.sinks.photos import why_unwritable
+from daskfacesr.sinks.photos import require_pasteable, why_unwritable
 from daskfacesr.sinks.sink import SAME_FORMAT, Sink
-from daskfacesr.store.store import Store, find_store, open_faces
+from daskfacesr.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -65,16 +62,14 @@ def run_job(
 
     `make_job` is given those fields of a Job that need a cluster or a lease.
     """
-    with Cluster(options) as cluster, ExitStack() as exits:
-        overwrite = asked_overwrite(cluster)
+    with Cluster(options) as cluster, Opener(to, cluster, subjects) as opener:
         if options.overwrite and export and export.folder.is_unfinished:
-            overwrite = Overwrite.IF_DIFFERENT
-        if dry_run:
-            output = Output(to, "result", overwrite)
-        else:
-            output = exits.enter_context(claim(to, "result", overwrite))
-        opener = Opener(to, cluster, output.overwrite, subjects)
-        job = make_job(output=output, opener=opener, exits=exits)
+            opener.overwrite = Overwrite.IF_DIFFERENT
+        output = Output(to, "result", opener.overwrite) if dry_run else opener.claim(to, "result")
+        opener.overwrite = output.overwrite
+        job = make_job(output=output, opener=opener)
+        if export and export.is_of_photos:
+            require_pasteable(job.make_spec())
         trial = Trial(job)
         if export:
             trial = Trial(job, export.folder.location, export.format, export.is_of_photos)
@@ -86,14 +81,14 @@ def run_job(
             trial.use_files(reader, files)
             trial.require_room()
 
-        job.opener = replace(opener, before_reading=check_files)
+        opener.before_reading = check_files
         with forecast_job(trial.estimate_stages):
             job.plan()
             if not is_files(job.input):
                 trial.use_array(job.faces.faces)
                 trial.require_room()
             summary = job.run()
-            exits.close()  # the stores stay, whatever becomes of the export
+            opener.close()  # the stores stay, whatever becomes of the export
             summary.log_failures("picture" if export and export.sink is GallerySink else "face")
             log_lines(describe_vanished(summary.vanished))
             if export:
@@ -103,8 +98,8 @@ def run_job(
 
 def _write(job: Job, export: Export, summary: Summary) -> Summary:
     result, more = Store.open_finished(job.output.location, "result"), {}
-    if export.is_of_photos and isinstance(job.model, Model):
-        more["models"] = job.by_scale or {job.recipe.scale: job.model}
+    if export.is_of_photos:
+        more["models"] = job.step.by_scale or {job.model.recipe.scale: job.model}
     sink = export.sink(result, export.format, export.metadata, **more)
     written = write_export(sink, export.folder, job.opener.cluster)
     if written.failures != summary.failures or written.failed != summary.failed:
@@ -122,9 +117,9 @@ def _require_writable(
     if export.format == SAME_FORMAT:
         same = files["name"][files["name"].str.contains(r"(?i)\.(?:jpe?g|png)$")]
         export.folder.require_free([*same, METRICS, *[PAGE] * (export.sink is GallerySink)])
-    if job.by_scale:  # those scales suit every picture
+    if job.step.by_scale:  # those scales suit every picture
         return
-    scale = job.recipe.scale
+    scale = job.model.recipe.scale
     for size, name in survey(reader, files, True, job.opener.cluster).examples.items():
         own = "jpeg" if name.lower().endswith((".jpg", ".jpeg")) else "png"
         format = own if export.format == SAME_FORMAT else export.format
@@ -143,7 +138,7 @@ def _try_job(job: Job, trial: Trial, export: Export | None) -> Summary:
     to = job.output.location
     if is_files(job.input):
         # Only a compressed tar needs this folder, to be unpacked into.
-        spool = Location.parse(job.exits.enter_context(tempfile.TemporaryDirectory())) / "spool"
+        spool = Location.parse(job.opener.enter_context(tempfile.TemporaryDirectory())) / "spool"
         listing = list_files(job.input, spool)
         is_done = job.output.table and job.output.table.is_finished
         files = listing.files
@@ -155,9 +150,7 @@ def _try_job(job: Job, trial: Trial, export: Export | None) -> Summary:
         size = format_bytes(listing.files["size"].sum())
         found = f"{listing.reader.location} has {pluralize(len(listing.files), 'file')} ({size})"
     else:
-        given: Any = job.input
-        source = open_faces(find_store(given) or given) if isinstance(given, Location) else given
-        trial.use_array(source)
+        trial.use_array(source := open_array(job.input))
         found = f"{source} has {pluralize(source.count, 'face')}"
     log.info("%s, of which %s are still to do.", found, f"{trial.count:,}")
 
@@ -168,7 +161,7 @@ def _try_job(job: Job, trial: Trial, export: Export | None) -> Summary:
     log.info(
         "  time   about %s on %s", timedelta(seconds=ceil(seconds)), pluralize(workers, "core")
     )
-    if not isinstance(job.model, Model):
+    if job.needs_fit:
         log.info("         and more to fit and run the method, which cannot be timed unfitted")
     exported = f", and {format_bytes(cost['export_bytes'])} of files" if export else ""
     log.info("  disk   about %s of stores%s", format_bytes(cost["store_bytes"]), exported)

@@ -1,11 +1,8 @@
 """Refuse what the options and the sizes alone show to be impossible, before any work is done."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from typing import Any
 
 from daskfacesr import limits
 from daskfacesr.cluster import driver_memory
@@ -14,9 +11,7 @@ from daskfacesr.errors import Refused
 from daskfacesr.evaluate.scores import Score, Scoring
 from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.location import Location, PathLike
-from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
-from daskfacesr.models.ready import READY
 from daskfacesr.models.recipe import Recipe
 
 
@@ -31,7 +26,7 @@ def require_face_size(size: Size, what: str) -> None:
 
 
 def check_bank(
-    count: int, size: Size, recipe: Recipe, what: object, *, broadcast: bool = False
+    count: int, size: Size, recipe: Recipe, what: object, broadcast: bool = False
 ) -> Size:
     """Refuse a bank that cannot be fitted, or return the size of the faces that its model makes."""
     scale, method = recipe.scale, recipe.method
@@ -121,27 +116,6 @@ def check_mode(
         )
     if len(given) > 1:
         raise Refused("--bank and --model each choose the model. Give one of them.")
-
-
-def is_fitted(model: Any) -> bool:
-    """Whether this is, or names, one of our fitted models, which work at only one scale."""
-    if isinstance(model, str | os.PathLike):
-        return model != READY and not os.fspath(model).lower().endswith(".onnx")
-    return isinstance(model, Model)
-
-
-def require_own_recipe(model: Model, method: str | Method | None, **asked: Any) -> None:
-    """Refuse an option that contradicts how the model was fitted."""
-    own = model.recipe.settings()
-    if isinstance(method, Method):
-        asked["parameters"], method = asdict(method), method.name
-    for key, value in {"method": method, **asked}.items():
-        if value is not None and value != own[key]:
-            option = "--method" if key == "parameters" else f"--{key}"
-            raise Refused(
-                f"The model was fitted with {key} {own[key]}, not {value}. "
-                f"Leave out {option}, or fit another model."
-            )
 
 
 def make_scoring(

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.boxes import AUTO_SCALES
 from daskfacesr.io.location import Location
 from daskfacesr.methods.catalog import make_method
+from daskfacesr.methods.method import Method
 from daskfacesr.methods.outside import Geometry, Outside
 from daskfacesr.models.model import Model
 from daskfacesr.models.outside import adopt, rescale
@@ -21,7 +23,6 @@ _LARGEST_ONNX_BYTES = 2 << 30  # the limit of its format
 
 def choose_model(
     given: Any,
-    *,
     scale: int | None = None,
     parameters: Mapping[str, Any] | None = None,
     strength: float | None = None,
@@ -45,7 +46,8 @@ def choose_model(
                 f"{model.bank_name} enlarges {own} times, not {scale}. Leave out --scale."
             )
         parameters = parameters if isinstance(given, Model) else {}
-    _require_own_settings(model, scale, parameters)
+    asked = make_method(method, parameters) if parameters else method
+    require_own_recipe(model, scale=scale, **{key: getattr(asked, key) for key in parameters})
     return model.with_options(strength, device)
 
 
@@ -83,14 +85,22 @@ def _load(given: Any, scale: int | None, parameters: Mapping[str, Any]) -> Model
     return adopt(location.read(), location.name, parameters)
 
 
-def _require_own_settings(model: Model, scale: int | None, parameters: Mapping[str, Any]) -> None:
-    """Refuse a scale or a parameter that contradicts how the model was fitted."""
-    method = model.recipe.method
-    asked = make_method(method, parameters) if parameters else method
-    changes = [("scale", model.recipe.scale, scale, "--scale")]
-    changes += [(key, getattr(method, key), getattr(asked, key), "--set") for key in parameters]
-    for name, own, value, option in changes:
+def is_fitted(model: Any) -> bool:
+    """Say whether this is, or names, one of our fitted models, which work at only one scale."""
+    if isinstance(model, str | os.PathLike):
+        return model != READY and not os.fspath(model).lower().endswith(".onnx")
+    return isinstance(model, Model)
+
+
+def require_own_recipe(model: Model, **asked: Any) -> None:
+    """Refuse a setting or a parameter that contradicts how the model was fitted."""
+    settings = model.recipe.settings()
+    if isinstance(method := asked.get("method"), Method):
+        asked |= {"method": method.name, **asdict(method)}
+    for name, value in asked.items():
+        own = settings["parameters"].get(name, settings.get(name))
         if value not in (None, own):
+            option = f"--{name}" if name in settings else "--method" if method else "--set"
             raise Refused(
                 f"The model was fitted with {name} {own}, not {value}. "
                 f"Leave out {option}, or fit another model."

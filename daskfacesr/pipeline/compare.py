@@ -8,8 +8,8 @@ import hashlib
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, ClassVar
 
@@ -31,8 +31,7 @@ from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import READY
-from daskfacesr.pipeline.checks import is_fitted
-from daskfacesr.pipeline.choose_model import choose_model
+from daskfacesr.pipeline.choose_model import choose_model, is_fitted
 from daskfacesr.pipeline.ingest import plan_own_sizes
 from daskfacesr.pipeline.inputs import InputData, input_root
 from daskfacesr.pipeline.job import Job
@@ -40,7 +39,6 @@ from daskfacesr.pipeline.output import Overwrite
 from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.restore import InputChunk, Restore
 from daskfacesr.store.arrays import Schema
-from daskfacesr.store.store import Store
 
 BASELINE, SMALL = "bicubic", "small"
 _LONGEST_STEM = 100
@@ -192,10 +190,9 @@ class Partners:
     def open(cls, given: InputData, stem: str, job: Job) -> "Partners":
         """Read the images into a side store named after `stem`, and pair them by name."""
         # The copy only follows the folder, so that naming another folder needs no --overwrite.
-        copy = job.opener.output.parent / f"{stem}.zarr"
-        opener = replace(job.opener, output=copy, overwrite=Overwrite.IF_DIFFERENT)
-        intake = partial(plan_own_sizes, reader=OwnSize())
-        found = job.exits.enter_context(opener(given, "given", intake, prune=True))
+        opener = job.opener.branch(stem)
+        opener.overwrite = Overwrite.IF_DIFFERENT
+        found = opener.open(given, "given", partial(plan_own_sizes, reader=OwnSize()))
         source, faces, what = found.faces, job.faces.faces, str(input_root(given) or found)
         truth = faces.labels(slice(0, faces.count))
         everything, names = slice(0, source.count), truth["name"]
@@ -257,28 +254,31 @@ class Partners:
         return Rows(truth.images, truth.columns | more)
 
 
-def join_versions(source: Source, partners: Partners | None) -> Callable[[slice], str]:
-    """Return the function that versions some rows of `source` together with their partners."""
+@dataclass(frozen=True, kw_only=True)
+class PairedStep(Restore):
+    """A step of a comparison, which may read a partner beside each true face."""
 
-    def version(rows: slice) -> str:
-        parts = [source.version(rows), *([partners.version] if partners else [])]
+    degradation: Degradation
+    partners: Partners | None = None
+
+    def version(self, source: Source, rows: slice) -> str:
+        parts = [super().version(source, rows), *([self.partners.version] if self.partners else [])]
         return "".join(parts) if all(parts) else ""
 
-    return version
+    @property
+    def _checksums(self) -> dict[str, str]:
+        return {"partner_crc": "uint32"} if self.partners else {}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shrink(Restore):
+class Shrink(PairedStep):
     """Stores the small faces, with bicubic's scores."""
 
     label: ClassVar[str] = "reduce"
 
-    degradation: Degradation
-    given: Partners | None = None
-
     def schema(self, shape: Shape | None) -> Schema:
-        paired = {"partner_crc": "uint32"} if self.given else {}
-        return Schema(shape, paired, tuple(f"{name}_bicubic" for name in self.scoring.names))
+        scores = tuple(f"{name}_bicubic" for name in self.scoring.names)
+        return Schema(shape, self._checksums, scores)
 
     def output_size(self, size: Size) -> Size | None:
         small = size.reduced(self.degradation.scale)
@@ -286,50 +286,50 @@ class Shrink(Restore):
 
     def _read(self, item: InputChunk) -> Rows:
         truth, scale = super()._read(item), self.degradation.scale
-        return self.given.beside(truth, item.rows, scale, is_small=True) if self.given else truth
+        return (
+            self.partners.beside(truth, item.rows, scale, is_small=True) if self.partners else truth
+        )
 
     def _restore_and_score(
         self, faces: Faces, known: Columns, rows: Array, watch: Stopwatch
     ) -> tuple[Faces, Columns]:
         truth = truth_for(faces, self.degradation.scale)
         with watch("degrade"):
-            small = np.stack([*known["partner"]]) if self.given else self.degradation(truth)
+            small = np.stack([*known["partner"]]) if self.partners else self.degradation(truth)
         with watch("score"):
             scores = self.scoring(self.model.plain(small), truth)
         return small, {f"{name}_bicubic": values for name, values in scores.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Compete(Restore):
+class Compete(PairedStep):
     """Restores the stored small faces, or takes another tool's results, and scores them."""
 
     label: ClassVar[str] = "compare"
 
-    degradation: Degradation
-    small: Store
-    outside: Partners | None = None
     is_baseline: bool = False
 
     def schema(self, shape: Shape | None) -> Schema:
-        checks = ["small_crc", *(["partner_crc"] if self.outside else [])]
-        return Schema(shape, dict.fromkeys(checks, "uint32"), super().schema(shape).scores)
+        checksums = {"small_crc": "uint32"} | self._checksums
+        return Schema(shape, checksums, super().schema(shape).scores)
 
     def _read(self, item: InputChunk) -> Rows:
+        assert self.small
         truth, small = super()._read(item), self.small.read(item.rows)
         require_readable(self.small, small.columns["status"][truth.ok])
         more = {name: small.columns[name] for name in ("status", *self.small.schema.scores)}
         more["small"] = np.fromiter(small.images, object, len(small))
         more["small_crc"] = np.where(small.ok, checksums(small.images), 0)
         found = Rows(truth.images, truth.columns | more)
-        if not self.outside:
+        if not self.partners:
             return found
-        return self.outside.beside(found, item.rows, self.degradation.scale, is_small=False)
+        return self.partners.beside(found, item.rows, self.degradation.scale, is_small=False)
 
     def _restore_and_score(
         self, faces: Faces, known: Columns, rows: Array, watch: Stopwatch
     ) -> tuple[Faces, Columns]:
         small, scores = np.stack([*known["small"]]), {}
-        if self.outside:
+        if self.partners:
             images = np.stack([*known["partner"]])
         elif self.is_baseline:
             with watch("restore"):

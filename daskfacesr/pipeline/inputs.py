@@ -5,10 +5,10 @@ A side store is a face store that a job keeps beside its output, such as `out.in
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any, TypeGuard
+from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,14 +16,12 @@ import pandas as pd
 from daskfacesr.caching import cached_property
 from daskfacesr.cluster import Cluster, compute_array
 from daskfacesr.errors import Refused
-from daskfacesr.evaluate.subjects import relabel, require_match
+from daskfacesr.evaluate.subjects import compile_subjects
 from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.files import FileReader
 from daskfacesr.io.listing import Listing, Paths, find_root
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import ArraySource, Shape, Source
-from daskfacesr.models.recipe import Recipe
-from daskfacesr.pipeline.bank import Bank
 from daskfacesr.pipeline.detect import Finder, count_photos, plan_crops, plan_photos
 from daskfacesr.pipeline.diff import diff
 from daskfacesr.pipeline.ingest import FilePlan, Layout, list_input, plan_one_size, read_index
@@ -34,6 +32,7 @@ from daskfacesr.store import groups
 from daskfacesr.store.store import Store, find_store, open_faces
 
 InputData = Paths | ArraySource
+Value = TypeVar("Value")
 
 
 def parse_input(given: Any) -> InputData:
@@ -71,6 +70,11 @@ def require_apart(output: Location, *inputs: InputData | None) -> None:
 
 def is_files(given: InputData | None) -> TypeGuard[Paths]:
     return isinstance(given, list) or (isinstance(given, Location) and not find_store(given))
+
+
+def open_array(given: Any) -> Source:
+    """Open an input that is not files: an array in memory, or a zarr store."""
+    return open_faces(find_store(given) or given) if isinstance(given, Location) else given
 
 
 def find_unread(listing: Listing, side_store: Location) -> pd.DataFrame:
@@ -114,28 +118,32 @@ class Input:
     def failed_files(self) -> int:
         return self.summary.failed + self.summary.unreadable if self.summary else 0
 
-    def as_bank(self, recipe: Recipe, pattern: str | None) -> Bank:
-        bank = Bank(self.faces, recipe.scale, color=recipe.method.color)
-        if self.summary:
-            self.summary.log_failures("bank face")
-        require_match(bank.names.tolist(), pattern)
-        bank.subjects = relabel(bank.names, bank.subjects, pattern)
-        return bank
 
+class Opener(ExitStack):
+    """Opens the inputs and claims the stores of one run, and holds them until it is closed.
 
-@dataclass(frozen=True)
-class Opener:
-    """Opens the inputs of one run. Their side stores are named after `output`."""
+    Its side stores are named after `output`. Jobs that share it read each input only once.
+    """
 
-    output: Location
-    cluster: Cluster
-    overwrite: Overwrite
-    subjects: str | None = None
-    before_reading: Callable[[FileReader, pd.DataFrame], None] | None = None
-    """Gets the input's new and changed files before any is ingested, and may refuse the job."""
+    def __init__(self, output: Location, cluster: Cluster, subjects: str | None = None) -> None:
+        super().__init__()
+        compile_subjects(subjects)
+        self.output, self.cluster, self.subjects = output, cluster, subjects
+        self.overwrite = Overwrite.YES if cluster.options.overwrite else Overwrite.NO
+        self.before_reading: Callable[[FileReader, pd.DataFrame], None] | None = None
+        """Gets the input's new and changed files before any is ingested, and may refuse the job."""
+        self.shared: dict[Hashable, Any] = {}
 
-    @contextmanager
-    def __call__(
+    def once(self, key: Hashable, compute: Callable[[], Value]) -> Value:
+        """Return what `compute` returned when this key was first given."""
+        if key not in self.shared:
+            self.shared[key] = compute()
+        return self.shared[key]
+
+    def claim(self, location: Location, kind: str) -> Output:
+        return self.enter_context(claim(location, kind, self.overwrite))
+
+    def open(
         self,
         given: InputData,
         role: str,
@@ -144,51 +152,52 @@ class Opener:
         prune: bool = False,
         finder: Finder | None = None,
         learning_scale: int | None = None,
-    ) -> Iterator[Input]:
+    ) -> Input:
         """Open `given`. With a `learning_scale`, `finder` takes only faces large enough for it."""
-        store = find_store(given) if isinstance(given, Location) else None
-        if isinstance(given, ArraySource) or store:
+        if not is_files(given):
             if finder:
                 raise Refused("--detect looks at image files. Give a folder or archive of photos.")
-            source: Source = open_faces(store) if store else given  # type: ignore[assignment]
-            yield Input(str(source), source.count, source.shape, lambda: (source, None))
-            return
+            source = open_array(given)
+            return Input(str(source), source.count, source.shape, lambda: (source, None))
         # Deleted files are kept only for the sake of a result. A bank must not learn from them,
         # and they must not come back once their result has been deleted too.
         is_copy = role != "input" or not (groups.read_attributes(self.output) or {}).get("created")
         spec, counts = IngestSpec(subjects=self.subjects), (0, 0)
-        with ExitStack() as exits:
-            faces = exits.enter_context(self._side_store(role, "faces"))
-            listing = exits.enter_context(list_input(given, faces, self.cluster))
-            if finder:
-                spec = replace(spec, finder=finder.identity, learning_scale=learning_scale)
-                faces.require(spec)
-                output = exits.enter_context(self._side_store("photos", "photos"))
-                plan, layout = plan_photos(
-                    given, listing, output, finder, self.cluster, prune, is_copy, learning_scale
-                )
-            else:
-                plan = FilePlan(listing, faces, spec, self.cluster, prune, is_copy)
-                layout = plan_layout(plan)
-            if self.before_reading and role == "input":
-                self.before_reading(listing.reader, plan.unread)
-            if finder:
-                photos = plan.run(layout)[0]
-                counts = count_photos(photos)
-                plan, layout = plan_crops(plan, photos, faces, spec, is_bank=role == "bank")
-            name, count = str(listing.root), len(plan.rows)
-            yield Input(name, count, layout.shape, lambda: plan.run(layout), layout.sizes, counts)
+        faces = self._claim_side_store(role, "faces")
+        listing = self.enter_context(list_input(given, faces, self.cluster))
+        if finder:
+            spec = replace(spec, finder=finder.identity, learning_scale=learning_scale)
+            faces.require(spec)
+            output = self._claim_side_store("photos", "photos")
+            plan, layout = plan_photos(
+                given, listing, output, finder, self.cluster, prune, is_copy, learning_scale
+            )
+        else:
+            plan = FilePlan(listing, faces, spec, self.cluster, prune, is_copy)
+            layout = plan_layout(plan)
+        if self.before_reading and role == "input":
+            self.before_reading(listing.reader, plan.unread)
+        if finder:
+            photos = plan.run(layout)[0]
+            counts = count_photos(photos)
+            plan, layout = plan_crops(plan, photos, faces, spec, is_bank=role == "bank")
+        name, count = str(listing.root), len(plan.rows)
+        return Input(name, count, layout.shape, lambda: plan.run(layout), layout.sizes, counts)
 
-    @contextmanager
-    def _side_store(self, role: str, kind: str) -> Iterator[Output]:
-        """Claim a side store, and remove it again if it is new and the job is refused."""
-        location = self.output.beside(role)
-        is_new, is_ours = not location.exists(), False
-        try:
-            with claim(location, kind, self.overwrite) as output:
-                is_ours = True
-                yield output
-        except Refused:
-            if is_new and is_ours:
+    def branch(self, name: str) -> "Opener":
+        """Return an opener whose side stores have another name, and that closes with this one."""
+        other = Opener(self.output.parent / f"{name}.zarr", self.cluster, self.subjects)
+        other.overwrite = self.overwrite
+        return self.enter_context(other)
+
+    def _claim_side_store(self, role: str, kind: str) -> Output:
+        """Claim a side store, which is removed again if it is new and the job is refused."""
+        is_new = not (location := self.output.beside(role)).exists()
+        output = self.claim(location, kind)
+
+        def remove_if_refused(kind: object, error: BaseException | None, trace: object) -> None:
+            if is_new and isinstance(error, Refused):
                 location.remove()
-            raise
+
+        self.push(remove_if_refused)
+        return output

@@ -13,9 +13,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from daskfacesr.caching import cached_property
-from daskfacesr.cluster import Cluster, Crashed, Stopwatch, explain_crash
+from daskfacesr.cluster import Crashed, Stopwatch, explain_crash
 from daskfacesr.console import show_progress
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.arrays import Array, Faces
@@ -68,46 +69,35 @@ def checksum_folds(folds: Array) -> str:
 
 
 def leave_each_out(
-    mirror: Mirror,
-    bank: Bank,
-    folds: Array,
-    cluster: Cluster,
-    before_fitting: Callable[[], None],
-    small: Source | None = None,
+    mirror: Mirror, bank: Bank, folds: Array, before_fitting: Callable[[], None]
 ) -> Summary:
     """Fit the folds that the result needs, and fill it with their restored faces.
 
-    The bank is the result's input, and `folds` has the fold of each of its faces. `small`, if
-    given, holds that input reduced already, row for row.
+    The bank is the result's input, and `folds` has the fold of each of its faces.
     """
-    kept, model = HeldOutFolds(mirror.table), mirror.step.model
-
-    def input_version(rows: slice) -> str:
-        return (small or bank.source).version(rows) or bank.checksum
-
+    kept, step = HeldOutFolds(mirror.table), mirror.step
     # Any pixels will do for finding out which chunks would change.
-    trial = replace(mirror.step, stand_in=partial(_enlarge_plainly, model))
-    chunks = bank.rows // mirror.table.chunk_size
-    if needed := np.unique(
-        folds[np.isin(chunks, mirror.stale_chunks(trial, input_version))]
-    ).tolist():
+    stale = mirror.stale_chunks(replace(step, stand_in=partial(enlarge_plainly, step.model)))
+    is_needed = np.isin(bank.rows // mirror.table.chunk_size, stale)
+    if needed := np.unique(folds[is_needed]).tolist():
         before_fitting()
-        faces = bank[np.arange(len(bank))]
-        job = FitFolds(model, faces, bank.rows, folds, small or bank.source, bool(small), kept)
+        faces, probes = bank[np.arange(len(bank))], step.small or bank.source
+        job = FitFolds(step.model, faces, bank.rows, folds, probes, bool(step.small), kept)
         with show_progress("fit-folds", len(needed), "folds") as show:
-            results = cluster.map("fit-folds", job.hold_out, dict.fromkeys(needed))
+            results = mirror.cluster.map("fit-folds", job.hold_out, dict.fromkeys(needed))
             for done, (fold, result) in enumerate(results, 1):
                 if isinstance(result, Crashed):
                     raise explain_crash(f"Fold {fold} kills every worker that fits it")
                 show(done)
     # A whole chunk at a time, so that it reads each fold's file once.
-    step = replace(mirror.step, stand_in=FromFolds(bank.rows, folds, kept), batch_bytes=1 << 62)
-    summary = mirror.fill(step, input_version)
+    stand_in = partial(_look_up, bank.rows, folds, kept)
+    summary = mirror.fill(replace(step, stand_in=stand_in, batch_bytes=1 << 62))
     kept.remove()
     return summary
 
 
-def _enlarge_plainly(model: Model, small: Faces, rows: Array, watch: Stopwatch) -> Restored:
+def enlarge_plainly(model: Model, small: Faces, rows: Array, watch: Stopwatch) -> Restored:
+    """Stand in for a model that is not fitted yet."""
     return Restored(model.plain(small), {})
 
 
@@ -151,31 +141,21 @@ class FitFolds:
         return make_fold_fitter(self.recipe.method, Pairs(self.bank, self.recipe.degradation))
 
 
-@dataclass(frozen=True)
-class FromFolds:
-    """Stands in for the model, by looking up what the folds have stored."""
-
-    bank_rows: Array
-    folds: Array
-    kept: HeldOutFolds
-
-    def __call__(self, small: Faces, rows: Array, watch: Stopwatch) -> Restored:
-        by_row = np.argsort(self.bank_rows)
-        faces = by_row[np.searchsorted(self.bank_rows, rows, sorter=by_row)]
-        found: dict[str, Array] = {}
-        for fold in np.unique(self.folds[faces]):
-            with watch("read"):
-                kept = self.kept.get(fold)
-            if kept is None:
-                raise RunFailed(
-                    f"Fold {fold} was lost from {self.kept.store}. Run the same command again."
-                )
-            here = self.folds[faces] == fold
-            there = np.searchsorted(np.flatnonzero(self.folds == fold), faces[here])
-            for name, values in kept.items():
-                if name not in found:
-                    found[name] = np.empty((len(rows), *values.shape[1:]), values.dtype)
-                found[name][here] = values[there]
-        seconds = float(found.pop("seconds").sum())
-        watch.seconds["restore"] = watch.seconds.get("restore", 0.0) + seconds
-        return Restored(found.pop("images"), found)
+def _look_up(
+    bank_rows: Array, folds: Array, kept: HeldOutFolds, small: Faces, rows: Array, watch: Stopwatch
+) -> Restored:
+    """Stand in for the model, with what the folds have stored for these rows."""
+    faces, found = pd.Index(bank_rows).get_indexer(rows), dict[str, Array]()
+    for fold in np.unique(folds[faces]):
+        with watch("read"):
+            arrays = kept.get(fold)
+        if arrays is None:
+            raise RunFailed(f"Fold {fold} was lost from {kept.store}. Run the same command again.")
+        here = folds[faces] == fold
+        there = np.searchsorted(np.flatnonzero(folds == fold), faces[here])
+        for name, values in arrays.items():
+            if name not in found:
+                found[name] = np.empty((len(rows), *values.shape[1:]), values.dtype)
+            found[name][here] = values[there]
+    watch.seconds["restore"] = watch.seconds.get("restore", 0) + float(found.pop("seconds").sum())
+    return Restored(found.pop("images"), found)

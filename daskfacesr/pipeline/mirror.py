@@ -1,8 +1,8 @@
 """Keep a result in step with its input, row for row, as the input grows and changes."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -24,6 +24,7 @@ from daskfacesr.pipeline.fill import (
     is_settled,
     report_problems,
 )
+from daskfacesr.pipeline.inputs import Input
 from daskfacesr.pipeline.output import (
     Output,
     Overwrite,
@@ -48,16 +49,15 @@ class Mirror:
     def __init__(
         self,
         output: Output,
-        source: Source,
+        faces: Input,
         step: Restore,
         spec: RunSpec,
         cluster: Cluster,
-        *,
-        prune: bool = False,
-        is_side_store: bool = False,
-        **attributes: object,
+        prune: bool,
+        attributes: dict[str, object],
     ) -> None:
         output.require(spec)
+        source, is_side_store = faces.faces, faces.summary is not None
         store = source.attributes if isinstance(source, Store) else {}
         was = output.table.attributes if output.table else {}
         is_same_store = bool(store) and was.get("input_id") == store["store_id"]
@@ -92,18 +92,15 @@ class Mirror:
         self.table = output.shaped(schema, count, chunk_size, order, attributes, cluster, sizes)
         self.source, self.step, self.cluster = source, step, cluster
 
-    def stale_chunks(self, step: Restore, input_version: Callable[[slice], str]) -> list[int]:
+    def stale_chunks(self, step: Restore) -> list[int]:
         """Return the chunks that `fill` would write."""
-        tasks = find_stale_tasks(Filler(step, self.table), self._tasks(input_version), self.cluster)
+        tasks = find_stale_tasks(Filler(step, self.table), self._tasks(step), self.cluster)
         return [chunk.number for chunks in tasks.values() for chunk in chunks]
 
-    def fill(
-        self, step: Restore | None = None, input_version: Callable[[slice], str] | None = None
-    ) -> Summary:
-        """Compute what is missing, with the planned step and the input's version by default."""
-        step, tasks = step or self.step, self._tasks(input_version or self.source.version)
+    def fill(self, step: Restore) -> Summary:
+        """Compute what is missing, with the planned step or one that gives the same results."""
         guarded = KeepGoodRows(step) if self._keeps_good_rows else step
-        summary = fill(guarded, self.table, tasks, self.cluster)
+        summary = fill(guarded, self.table, self._tasks(step), self.cluster)
         problems = {}
         if self._keeps_good_rows:
             result = Store(self.table.location, self.table.attributes)
@@ -113,9 +110,10 @@ class Mirror:
         report_problems(problems)
         return replace(summary, vanished=self.vanished, stale=len(problems))
 
-    def _tasks(self, input_version: Callable[[slice], str]) -> Tasks:
+    def _tasks(self, step: Restore) -> Tasks:
         """Put the chunks that lie in one long input chunk in one task, which decodes it once."""
         table, source = self.table, self.source
+        input_version = partial(step.version, source)
         length = 1 if isinstance(source, Store) else min(source.chunk_size, self._largest)
         # But not at the price of idle workers.
         per_thread = -(-len(table.chunks) // self.cluster.threads)

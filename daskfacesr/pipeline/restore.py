@@ -11,7 +11,7 @@ from daskfacesr.cluster import Stopwatch
 from daskfacesr.evaluate.metrics import consistency
 from daskfacesr.evaluate.scores import Scoring
 from daskfacesr.evaluate.subjects import relabel
-from daskfacesr.imaging.arrays import Array, Faces, Size, split_rows
+from daskfacesr.imaging.arrays import Array, Faces, Size, group_by_shape, split_rows
 from daskfacesr.imaging.boxes import (
     LANDMARK_COLUMNS,
     Window,
@@ -19,7 +19,7 @@ from daskfacesr.imaging.boxes import (
     count_turns,
     frame_head,
 )
-from daskfacesr.imaging.color import as_rgb, luminance, over_white, split_alpha
+from daskfacesr.imaging.color import as_rgb, drop_alpha, luminance, over_white, split_alpha
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.resample import cover, crop_to_scale
@@ -29,7 +29,7 @@ from daskfacesr.io.source import (
     Part,
     Rows,
     Shape,
-    group_by_shape,
+    Source,
     require_readable,
 )
 from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
@@ -39,7 +39,7 @@ from daskfacesr.pipeline.fill import KILLED
 from daskfacesr.pipeline.readers import CROP_COLUMNS
 from daskfacesr.store.arrays import PENDING, Schema
 from daskfacesr.store.chunk_writer import Batch
-from daskfacesr.store.store import NO_IMAGE
+from daskfacesr.store.store import NO_IMAGE, Store
 
 BATCH_BYTES = 6 << 20
 """How much output is made and written at a time. More would outgrow the reused page cache."""
@@ -87,6 +87,8 @@ class Restore:
     stand_in: Callable[[Faces, Array, Stopwatch], Restored] | None = None
     """If given, it restores small faces by their row numbers, and the model only gives sizes."""
     batch_bytes: int = BATCH_BYTES
+    small: Store | None = None
+    """If given, it holds the input reduced already, row for row."""
 
     def schema(self, shape: Shape | None) -> Schema:
         names = self.scoring.names if self.degradation else ()
@@ -106,6 +108,12 @@ class Restore:
             return large if large and large.pixels <= LARGEST_ENLARGED_PIXELS else None
         small = size.reduced(self.degradation.scale)
         return self.model.output_size(small) if self.model.small_size in (None, small) else None
+
+    def version(self, source: Source, rows: slice) -> str:
+        """Return text that changes whenever these rows' results would, or none if it is unknown."""
+        # Only leave-one-out has a stand-in. Its bank is the input, so it has a checksum of that.
+        of_all = self.model.bank_digest if self.stand_in else ""
+        return (self.small or source).version(rows) or of_all
 
     def limit_chunk(self, row_bytes: int) -> int:
         """Return the most rows that a chunk should hold, if each result has so many bytes."""
@@ -241,7 +249,7 @@ class Restore:
         # A huge image is measured in bands, to bound the scratch memory.
         squares = np.zeros(len(small))
         for rows in split_rows(given.shape[1], _BAND_PIXELS // (scale * images.shape[2])):
-            band = _drop_alpha(images[:, scale * rows.start : scale * rows.stop])
+            band = drop_alpha(images[:, scale * rows.start : scale * rows.stop])
             error = consistency(band, given[:, rows], reduce(Size.of(band)))
             squares += (rows.stop - rows.start) * error.astype(float) ** 2
         return np.sqrt(squares / given.shape[1]).astype(np.float32)
@@ -307,7 +315,3 @@ def _locate_faces(known: Columns, reduction: int) -> Hints:
     boxes[:, :2] -= corner
     points = np.column_stack([known.get(name, unknown) for name in LANDMARK_COLUMNS])
     return Hints(boxes * zoom, (points.reshape(-1, 5, 2) - corner[:, None]) * zoom[:, None])
-
-
-def _drop_alpha(faces: Faces) -> Faces:
-    return faces if faces.ndim == 3 else faces[..., :3] if faces.shape[3] > 2 else faces[..., 0]

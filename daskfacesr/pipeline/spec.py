@@ -50,8 +50,8 @@ class IngestSpec(Spec):
 class ModelSpec(Spec):
     """The settings of a fitted model."""
 
-    FOUND_LATER: ClassVar = ("revision", "degradation_revision", "size", "bank", "model", "people")
-    """These are known only once the bank is read, or the saved model is."""
+    UNCOMPARED: ClassVar[tuple[str, ...]] = ("revision", "degradation_revision", "size")
+    """A saved model has these as it was fitted, and is used as it is."""
 
     method: str
     revision: int = 1
@@ -78,12 +78,16 @@ class ModelSpec(Spec):
                 for name, value in self.parameters.items()
             }
             earlier = replace(earlier, parameters=was)
-        return super().describe_conflict(earlier, ignoring)
+        return super().describe_conflict(earlier, [*ignoring, *self.UNCOMPARED])
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSpec(ModelSpec):
     """The settings of a result."""
+
+    UNCOMPARED = ()
+    FOUND_LATER: ClassVar = (*ModelSpec.UNCOMPARED, "model", "people")
+    """These are known only once the model is fitted, or the saved one is read."""
 
     mode: str = "bulk"
     """`bulk`, `simulate` or `leave-one-out`."""

@@ -139,7 +139,7 @@ class Trial:
                 if self.job.opener.overwrite is not Overwrite.NO:
                     free += sum(place.sizes().values())
                 disks[device] = path, [*keys, key], free
-        is_on_cpu = getattr(self.job.model, "device", "") == "cpu"  # the driver may have no other
+        is_on_cpu = self.job.model.device == "cpu"  # the driver may have no other
         for path, keys, free in disks.values():
             if not found and _MOST_GROWTH * self._bytes > free:
                 rough = self.estimate(2, is_timed=False)
@@ -165,9 +165,9 @@ class Trial:
         try:
             with watch("ingest"):
                 pixels, own_format = draw.load()
-            model = job.by_scale[auto_scale(Size(*pixels.shape[:2]))] if job.by_scale else job.model
-            if not (is_timed and isinstance(model, Model)):
-                model = _StandIn(model.recipe if isinstance(model, Model) else model, None, {})
+            model = job.step.by_scale.get(auto_scale(Size(*pixels.shape[:2])), job.model)
+            if job.needs_fit or not is_timed:
+                model = _StandIn(model.recipe, None, {})
             faces, decoding = [(pixels, Hints.unknown(1))], watch.seconds["ingest"]
             if job.finder:
                 with watch("detect"):
@@ -175,7 +175,7 @@ class Trial:
                 faces = [
                     _cut_out(pixels, box)
                     for box in found
-                    if not job.degradation or is_large(box, job.recipe.scale)
+                    if not job.step.degradation or is_large(box, job.model.recipe.scale)
                 ]
                 # Each stage decodes the photo again, if it has anything to do with it.
                 watch.seconds["detect"] += decoding
@@ -201,12 +201,15 @@ class Trial:
         count = 1 if self.job.finder else max(1, _BATCH_PIXELS // Size(*face.shape[:2]).pixels)
         hints, watch = Hints(*(each.repeat(count, axis=0) for each in hints)), Stopwatch()
         with watch("hallucinate"):
-            small, truth = make_pair(face[None].repeat(count, axis=0), self.job.degradation)
+            small, truth = make_pair(face[None].repeat(count, axis=0), self.job.step.degradation)
             images, _ = model.restore(small, hints, enlarge_kept=not self.job.finder)
             if truth is not None:
-                self.job.scoring(images, truth), self.job.scoring(model.plain(small), truth)
+                (
+                    self.job.step.scoring(images, truth),
+                    self.job.step.scoring(model.plain(small), truth),
+                )
         result = images[0]
-        result_bytes = 3 * self.job.frame.pixels if self.job.frame else result.nbytes
+        result_bytes = 3 * self.job.step.frame.pixels if self.job.step.frame else result.nbytes
         copied_bytes = face.nbytes if is_files(self.job.input) else 0
         with watch("export"):
             file = encode(result, self.format) if self.folder and not self.photos else b""
