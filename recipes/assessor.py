@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from daskfacesr.imaging.arrays import Array, Faces, Size
-from daskfacesr.methods.network.examples import add_noise, compress, reduce_at_random, varied_crop
-from daskfacesr.methods.network.modules import Assessor, tensor
+from daskfacesr.methods.network.examples import add_noise, compress, draw_crop, reduce_at_random
+from daskfacesr.methods.network.modules import tensor
 from daskfacesr.methods.network.trainer import Schedule
+from recipes.modules import Assessor
 from recipes.wear import Worn, wear
 
 SCHEDULE = Schedule(steps=4500, batch=16, shard=16, rate=0.01, decay=0.05, seed=0)
@@ -63,9 +64,9 @@ def _draw_pair(
     kind = random.random()
     if side <= 64 and kind < 0.55:
         # A small face as the enlarger knows it. Its damage is too slight to count as softness.
-        large = varied_crop(pictures, Size(3 * side, 3 * side), random)
+        large = draw_crop(pictures, Size(3 * side, 3 * side), random)
         return large.resize((side, side)), Worn(reduce_at_random(large, 3, random), 1)
-    sharp = varied_crop(pictures, Size(side, side), random)
+    sharp = draw_crop(pictures, Size(side, side), random)
     if kind > 0.85:
         return sharp, Worn(sharp, 1)
     if kind > 0.78:

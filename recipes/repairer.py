@@ -13,9 +13,10 @@ from torch.nn import functional
 from daskfacesr.evaluate.lpips import LPIPS
 from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.methods.network.blind import CELL
-from daskfacesr.methods.network.examples import varied_crop
-from daskfacesr.methods.network.modules import Repairer, tensor
+from daskfacesr.methods.network.examples import draw_crop
+from daskfacesr.methods.network.modules import tensor
 from daskfacesr.methods.network.trainer import Loss, Schedule
+from recipes.modules import Repairer
 from recipes.wear import enlarge_thumbnail, wear
 
 SCHEDULE = Schedule(steps=15_500, batch=24, shard=24, rate=0.005, decay=0.05, seed=0)
@@ -35,7 +36,7 @@ def draw_examples(
     """
     pairs = []
     for _ in range(count):
-        sharp = varied_crop(pictures, Size(side + 8, side + 8), random)
+        sharp = draw_crop(pictures, Size(side + 8, side + 8), random)
         worn = wear(sharp, random).image if random.random() > 0.025 else sharp
         if random.random() < 0.04:
             worn = Image.composite(sharp, worn, draw_patch(sharp.size, random))

@@ -21,9 +21,9 @@ import daskfacesr.methods.network
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.methods.network import export
 from daskfacesr.methods.network.enlarger_training import fit_enlarger
-from daskfacesr.methods.network.modules import Assessor, Enlarger, Repairer
 from daskfacesr.methods.network.trainer import Checkpoint, Schedule, train
 from recipes import assessor, repairer
+from recipes.modules import Assessor, Repairer
 
 _PACKAGE = Path(daskfacesr.methods.network.__file__).parent
 _ENLARGER_STEPS_AND_RATES = {2: (400, 0.001), 3: (400, 0.0015), 4: (1000, 0.001), 8: (1500, 0.003)}
@@ -56,15 +56,12 @@ def show_progress(done: int, total: int) -> None:
 
 
 def train_enlarger(scale: int, work: Path) -> bytes:
-    network, (steps, rate) = Enlarger(scale), _ENLARGER_STEPS_AND_RATES[scale]
-    network.start_from(read_start(work / f"start-x{2 if scale == 2 else 4}.onnx"))
+    steps, rate = _ENLARGER_STEPS_AND_RATES[scale]
+    start = read_start(work / f"start-x{2 if scale == 2 else 4}.onnx")
     schedule = Schedule(steps, 16 if scale == 8 else 32, 16, rate, decay=0.05, seed=0)
-    pictures, degradation = (
-        read_pictures(work / "train", with_soft=True),
-        Degradation("mixed", scale),
-    )
-    checkpoint = work / f"x{scale}.npz"
-    return fit_enlarger(network, pictures, degradation, schedule, show_progress, checkpoint)
+    pictures = read_pictures(work / "train", with_soft=True)
+    degradation, checkpoint = Degradation("mixed", scale), work / f"x{scale}.npz"
+    return fit_enlarger(start, pictures, degradation, schedule, show_progress, checkpoint)
 
 
 def train_repairer(work: Path) -> bytes:

@@ -19,7 +19,7 @@ from daskfacesr.methods.method import Pairs
 from daskfacesr.methods.net import Net
 from daskfacesr.methods.network import aligned_training, export, trainer
 from daskfacesr.methods.network.modules import AlignedNetwork, tensor
-from daskfacesr.methods.network.running import runner
+from daskfacesr.methods.network.running import make_runner
 from daskfacesr.store.migrations import upgraded_net
 from tests.samples import farthest
 
@@ -55,7 +55,7 @@ def test_the_graph_is_within_a_grey_level_of_pytorch(bank, small, degradation, m
     for weight in network.parameters():
         weight.normal_(0, 0.1, generator=torch.Generator().manual_seed(weight.numel()))
     expected = to_uint8(network(tensor(small)).numpy())
-    assert farthest(runner(export.to_onnx(network, small))(small), expected) <= 1
+    assert farthest(make_runner(export.to_onnx(network, small))(small), expected) <= 1
 
 
 def test_a_network_stays_in_float32_where_8_bits_would_cost_too_much(trained, bank):

@@ -1,3 +1,4 @@
+import re
 from functools import partial
 from pathlib import Path
 
@@ -14,12 +15,13 @@ from daskfacesr.errors import Refused
 from daskfacesr.io.samples import orl_files
 from daskfacesr.methods.network import running, trainer
 from daskfacesr.methods.network.export import read_weights, to_onnx
-from daskfacesr.methods.network.modules import Enlarger, Repairer, tensor
+from daskfacesr.methods.network.modules import Enlarger, tensor
 from daskfacesr.methods.network.running import PORTRAIT_REACH
 from daskfacesr.methods.portrait import as_picture, read_ready
 from daskfacesr.models.adapt import adapt
 from daskfacesr.models.ready import ready_model
 from daskfacesr.models.recipe import Recipe
+from recipes.modules import Repairer
 from tests.samples import farthest
 
 each_scale = pytest.mark.parametrize("scale", [2, 3, 4, 8])
@@ -84,15 +86,16 @@ def test_an_image_gets_the_same_pixels_alone_as_in_a_batch(small):
 
 def test_tiles_leave_no_seams(monkeypatch):
     scene, sides = data.coffee()[None, :343:2, :362:2], []
-    whole = running.runner(read_ready("x4"))
+    whole = running.make_runner(read_ready("x4"))
 
     def watched(tile):
         sides.extend(tile.shape[1:3])
         return whole(tile)
 
     monkeypatch.setattr(running, "TILE", 60)
+    monkeypatch.setattr(running, "make_runner", lambda *options: watched)
     monkeypatch.setattr(running, "_POOLED_PIXELS", 20_000)  # the whole is past it, and no tile is
-    assert farthest(running.tiled(watched, 4)(scene), whole(scene)) == 0
+    assert farthest(running.make_tiled_runner(read_ready("x4"), "cpu", 4)(scene), whole(scene)) == 0
     assert max(sides) == 60 + 2 * PORTRAIT_REACH
 
 
@@ -113,7 +116,7 @@ def test_no_pixel_depends_on_input_beyond_the_stated_reach():
 @pytest.mark.parametrize(("name", "make"), [("x3", partial(Enlarger, 3)), ("repairer", Repairer)])
 def test_the_graph_is_within_a_grey_level_of_pytorch_at_any_size(name, make):
     network, cell = read_back(make(), name), 4 if name == "repairer" else 1
-    run = running.runner(to_onnx(network, np.zeros((1, 16, 16, 3), np.uint8)))
+    run = running.make_runner(to_onnx(network, np.zeros((1, 16, 16, 3), np.uint8)))
     for height, width in cell * np.random.default_rng(0).integers(1, 24, (6, 2)):
         images = np.stack([data.coffee()[top : top + height, 200:][:, :width] for top in (0, 99)])
         expected = network.pixels(tensor(images.transpose(0, 3, 1, 2))).numpy()
@@ -122,7 +125,7 @@ def test_the_graph_is_within_a_grey_level_of_pytorch_at_any_size(name, make):
 
 def test_the_weights_read_back_from_8_bits_restore_as_the_ready_enlarger_does(faces):
     exact = to_onnx(read_back(Enlarger(4), "x4"), np.zeros((1, 16, 16, 3), np.uint8))
-    both = [gains(running.runner(x), faces, bicubic).mean() for x in (exact, read_ready("x4"))]
+    both = [gains(running.make_runner(x), faces, bicubic).mean() for x in (exact, read_ready("x4"))]
     assert abs(both[0] - both[1]) < 0.1
 
 
@@ -142,6 +145,11 @@ def quick(scale=4, degradation="subsample", **parameters):
     return Recipe.of("portrait", {"steps": 3, "batch": 1} | parameters, scale, degradation)
 
 
+def read_gains(report):
+    """Return the gains over bicubic and over the ready model that a fit reports."""
+    return [float(gain) for gain in re.findall(r"(\S+) dB over", report)]
+
+
 def test_adapting_gains_on_people_that_it_never_trained_on(archive, unseen, monkeypatch):
     recipe, trained_on = quick(steps=20), []
     fit = type(recipe.method).fit_pictures
@@ -156,9 +164,10 @@ def test_adapting_gains_on_people_that_it_never_trained_on(archive, unseen, monk
         who for image, who in zip(*archive, strict=True) if image.tobytes() not in trained_on
     ]
     assert (len(held_out), len(set(held_out))) == (4, 2)
-    assert (report.held_out_images, report.held_out_people, report.fitted_images) == (4, 2, 36)
-    assert report.improved
-    assert min(report.gain_over_bicubic, report.gain_over_ready) > 0.3
+    assert report.startswith("On 4 images of 2 held-out people")
+    assert report.endswith("over the ready model.")
+    assert len(set(trained_on)) == 36
+    assert min(read_gains(report)) > 0.3
 
     def error(restorer):
         return np.square(restorer(recipe.degradation(unseen)) - unseen.astype(float)).mean()
@@ -168,9 +177,9 @@ def test_adapting_gains_on_people_that_it_never_trained_on(archive, unseen, monk
 
 def test_a_fit_that_does_harm_hands_back_the_model_that_it_started_from(archive):
     model, report = adapt(quick(degradation="mixed", rate=0.2), *archive)
-    assert (report.improved, report.gain_over_ready) == (False, 0)
+    assert read_gains(report)[1] == 0
     assert model.digest == ready_model(4).digest
-    assert "starting weights were kept" in str(report)
+    assert "starting weights were kept" in report
 
 
 def test_a_fit_at_another_scale_can_start_from_x4_and_resumes(archive, tmp_path, monkeypatch):
@@ -185,7 +194,7 @@ def test_a_fit_at_another_scale_can_start_from_x4_and_resumes(archive, tmp_path,
         run(progress=interrupt)
     model, report = run(progress=lambda done, total: steps.append(done))
     assert steps == [3]
-    assert report.gain_over_bicubic > 0.3
+    assert read_gains(report)[0] > 0.3
     assert model(np.zeros((1, 5, 7), np.uint8)).shape == (1, 15, 21)
 
 

@@ -85,12 +85,15 @@ class Pairs:
         return self.degradation(self.large) if self.known_small is None else self.known_small
 
     def without(self, person: Array) -> "Pairs":
-        """Return the bank less the rows that the boolean mask `person` marks."""
-        return self._only(np.flatnonzero(~person))
+        """Return the bank less the rows in the boolean mask `person`. Folds share `small`."""
+        rows = np.flatnonzero(~person)
+        return replace(self, faces=self.faces[rows], known_small=self.small[rows])
 
     def sample(self, count: int) -> "Pairs":
         """Return at most `count` faces, spread evenly over the bank."""
-        return self._only(pick_evenly(len(self), count))
+        rows = pick_evenly(len(self), count)
+        small = None if self.known_small is None else self.known_small[rows]
+        return replace(self, faces=self.faces[rows], known_small=small)
 
     def augmented(self, rows: int) -> "Pairs":
         """Return the bank followed by whole copies of it, mirrored and shifted, up to about `rows`.
@@ -118,10 +121,6 @@ class Pairs:
                 shifted = windows[copy % 2][np.arange(len(moving)), *corner.T]
                 faces[copy, part] = levels(np.add(shifted, still, out=shifted))
         return replace(self, faces=faces.reshape(-1, *still.shape), known_small=None)
-
-    def _only(self, rows: Array) -> "Pairs":
-        small = None if self.known_small is None else self.known_small[rows]
-        return replace(self, faces=self.faces[rows], known_small=small)
 
 
 class Hints(NamedTuple):
@@ -258,9 +257,8 @@ class Method(ABC):
         return self.largest_chunk
 
     def require_device(self, device: str) -> None:
-        """Refuse any device but the CPU, unless the method can use one."""
-        if device != "cpu" and type(self).bind_on is Method.bind_on:
-            raise Refused(f"{self.name} runs only on the CPU, not on {device}. Leave out --device.")
+        """Refuse a device other than the CPU, unless `bind_on` can use it."""
+        raise Refused(f"{self.name} runs only on the CPU, not on {device}. Leave out --device.")
 
     def memory(self, count: int, large: Size, scale: int) -> int:
         """Estimate generously the bytes needed to fit on `count` faces."""
@@ -294,8 +292,8 @@ class Method(ABC):
             number = inf
         if not isfinite(number) or (whole and not number.is_integer()):
             raise refused("Give a whole number" if whole else "Give a number")
-        given = value = int(number) if whole else number
+        given = int(number) if whole else number
         low, high = spec.metadata.get("range", (-inf, inf))
         if not low <= number <= high:
             raise refused(f"Choose a value from {low:g} to {high:g}")
-        return value
+        return given

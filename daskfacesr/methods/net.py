@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from daskfacesr.imaging.arrays import Size
 from daskfacesr.methods.method import Arrays, Pairs, ReportingRestorer, Restored, parameter
-from daskfacesr.methods.network.running import NetworkMethod, as_arrays, runner
+from daskfacesr.methods.network.running import NetworkMethod, as_arrays, make_runner
 
 _SHARD = 8
 
@@ -28,7 +28,6 @@ class Net(NetworkMethod):
     dropout: float = parameter(0.0, "share of feature maps dropped; can help a small bank", 0, 0.9)
 
     def fit(self, pairs: Pairs) -> Arrays:
-        self.require_fit()
         from daskfacesr.methods.network.aligned_training import fit_aligned, make_network
         from daskfacesr.methods.network.trainer import Schedule
 
@@ -38,7 +37,7 @@ class Net(NetworkMethod):
         return as_arrays(fit_aligned(network, self.jitter, self.dropout, pairs, schedule))
 
     def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:
-        run = runner(arrays["onnx"], device)
+        run = make_runner(arrays["onnx"], device)
         return lambda faces, hints: Restored(run(faces), {})
 
     def memory(self, count: int, large: Size, scale: int) -> int:

@@ -7,32 +7,29 @@ from functools import partial
 from itertools import product
 from math import ceil
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from daskfacesr.errors import Refused, RunFailed
 from daskfacesr.imaging.align import restore_on_template
-from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
+from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, scale_region
 from daskfacesr.imaging.resample import cover, to_uint8
 from daskfacesr.methods.method import (
     Arrays,
     Hints,
-    Method,
     Pairs,
     ReportingRestorer,
     Restored,
     Restorer,
     parameter,
 )
-from daskfacesr.methods.network.running import batch_rows
+from daskfacesr.methods.network.running import NetworkMethod, count_batch_rows, split_overlapping
 
 RANGES = {"0..1": (0, 1), "-1..1": (-1, 1), "0..255": (0, 255)}
 _ORDERS = {"rgb": 1, "bgr": -1}
 _TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(double)": np.float64}
 _OVERLAP = 48
 _CHUNK_SECONDS = 20
-_sessions: WeakValueDictionary[tuple[int, str, bool], Any] = WeakValueDictionary()
 
 
 class Geometry(NamedTuple):
@@ -49,12 +46,13 @@ class Geometry(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outside(Method):
+class Outside(NetworkMethod):
     """A model that the user brings. Its parameters say how to feed it."""
 
     name = "outside"
     color = any_size = True
     learns = False
+    largest_chunk = 1 << 16
 
     kind: str = parameter("auto", "what the model is", choices=("auto", "upscaler", "face"))
     range: str = parameter("auto", "the numbers from black to white", choices=("auto", *RANGES))
@@ -89,20 +87,17 @@ class Outside(Method):
         self.require_fit()
         return {}
 
-    def bind(self, arrays: Arrays) -> Restorer:
-        restore = self.bind_on(arrays, "cpu")
-        return lambda faces: restore(faces, Hints.unknown(len(faces))).images
-
     def require_device(self, device: str) -> None:
-        if device != "cpu" and self.function is not None:
+        if self.function is not None:
             raise Refused(
                 "--device is for ONNX files. Leave it out: a function chooses its own device, and "
                 "a module runs where its weights are."
             )
+        super().require_device(device)
 
     def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:
         geometry, scale = Geometry(*arrays["geometry"].tolist()), int(arrays["scale"][0])
-        run = partial(run_padded, partial(self.run, self.load(arrays, device)), geometry)
+        run = partial(_run_padded, partial(self.run, self.load(arrays, device)), geometry)
 
         def run_one(square: Faces) -> Faces:
             return cover(run(square[None]), Size.of(square[None]))[0]
@@ -119,20 +114,18 @@ class Outside(Method):
             if not tile.pixels:
                 tile = size if size.pixels <= self.tile**2 else Size(self.tile, self.tile)
             # A processor is fastest on batches that stay in its cache, and a GPU on large ones.
-            rows = batch_rows(size) if device == "cpu" else max(1, self.tile**2 // size.pixels)
+            rows = count_batch_rows(size) if device == "cpu" else self.tile**2 // size.pixels or 1
             tiled = partial(_run_in_tiles, upscale, tile, scale)
             return Restored(map_batches(tiled, geometry.batch or rows, faces), {})
 
         return restore_faces if self.faces_only else restore_images
 
     def load(self, arrays: Arrays, device: str, checked: bool = False) -> "Network":
-        """Return the model as a function of arrays. Models of several scales share a session."""
+        """Return the model as a function of arrays."""
         if self.function is None:
             from daskfacesr.methods.network.engine import session  # slow to import
 
-            key = id(graph := arrays["onnx"]), device, checked
-            loaded = _sessions.get(key) or session(bytes(graph), device=device, checked=checked)
-            _sessions[key], loaded.source = loaded, graph  # held, so that its id is not reused
+            loaded = session(arrays["onnx"], device=device, checked=checked)
             return Network.from_session(loaded, self.weight)
         if is_module(self.function):
             return Network(partial(_run_module, self.function))
@@ -203,7 +196,7 @@ def _run_module(module: Any, tensor: Array) -> Array:
         return (result[0] if isinstance(result, tuple | list) else result).float().cpu().numpy()
 
 
-def run_padded(run: Restorer, geometry: Geometry, faces: Faces) -> Faces:
+def _run_padded(run: Restorer, geometry: Geometry, faces: Faces) -> Faces:
     """Mirror a batch out to the nearest shape that the model takes, and cut its result back."""
     size, step = Size.of(faces), geometry.multiple
     free = (max(geometry.least, step * ceil(side / step)) for side in size)
@@ -228,8 +221,7 @@ def _run_in_tiles(upscale: Restorer, tile: Size, scale: int, faces: Faces) -> Fa
         return np.ascontiguousarray(upscale(faces))
     large = np.zeros((len(faces), *size.enlarged(scale), 3), np.uint8)
     for (rows, down), (columns, across) in product(*map(partial(_cut, scale), size, tile)):
-        under = large[:, scale * rows.start : scale * rows.stop]
-        under = under[:, :, scale * columns.start : scale * columns.stop]
+        under = large[:, *scale_region((rows, columns), scale)]
         change = np.subtract(upscale(faces[:, rows, columns]), under, dtype=np.float32)
         under[:] = to_uint8(under + change * np.outer(down, across)[..., None])
     return large
@@ -238,12 +230,9 @@ def _run_in_tiles(upscale: Restorer, tile: Size, scale: int, faces: Faces) -> Fa
 def _cut(scale: int, length: int, most: int) -> list[tuple[slice, Array]]:
     """Return the tiles along one axis, each with its share of every output pixel."""
     overlap = max(1, min(_OVERLAP, most // 3))
-    own = max(1, length - overlap)
-    step = ceil(own / ceil(own / max(1, most - overlap)))
     cuts = []
-    for start in range(0, own, step):
-        stop = min(length, start + step + overlap)
+    for span in split_overlapping(length, most, overlap):
+        places = np.arange(scale * (span.stop - span.start), dtype=np.float32)
         # Only the middle third of an overlap is mixed, since a tile's own edges are its worst.
-        thirds = 3 * np.arange(scale * (stop - start), dtype=np.float32) / (scale * overlap)
-        cuts.append((slice(start, stop), (thirds - 1).clip(0 if start else 1, 1)))
+        cuts.append((span, (3 * places / (scale * overlap) - 1).clip(0 if span.start else 1, 1)))
     return cuts

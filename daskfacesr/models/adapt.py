@@ -1,8 +1,9 @@
 """Adapting `portrait` to an archive, judged on people whom the fit has not seen."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from PIL import Image
@@ -23,32 +24,6 @@ _HELD_OUT_SHARE, _MOST_HELD_OUT_PEOPLE = 0.1, 48
 _TRIALS = 96
 
 
-@dataclass(frozen=True)
-class Adaptation:
-    """How the returned model does on the held-out people. Gains are in dB of luminance PSNR."""
-
-    fitted_images: int
-    too_small_images: int
-    held_out_images: int
-    held_out_people: int
-    gain_over_bicubic: float
-    gain_over_ready: float
-    improved: bool
-    """False if training did not help, so that the model is the one that it started from."""
-
-    def __str__(self) -> str:
-        text = (
-            f"On {self.held_out_images} images of {self.held_out_people} held-out people: "
-            f"{self.gain_over_bicubic:+.2f} dB over bicubic, "
-            f"{self.gain_over_ready:+.2f} dB over the ready model"
-        )
-        if not self.improved:
-            text += ". Training did not help them, so the starting weights were kept"
-        if self.too_small_images:
-            text += f". Left out as too small: {self.too_small_images}"
-        return f"{text}."
-
-
 def adapt(
     recipe: Recipe,
     images: Sequence[Faces],
@@ -56,10 +31,11 @@ def adapt(
     *,
     progress: Callable[[int, int], None] = lambda done, total: None,
     checkpoint: Path | None = None,
-) -> tuple[Model, Adaptation]:
+) -> tuple[Model, str]:
     """Fit `recipe` on (H, W) or (H, W, 3) images of any sizes, of which a sample is read once.
 
-    The model is never worse on the held-out people than the one that the fit started from.
+    Return the model, and a sentence on how it does on the held-out people. It is never worse on
+    them than the one that the fit started from.
     """
     method, degradation = recipe.method, recipe.degradation
     assert isinstance(method, Portrait)
@@ -82,36 +58,38 @@ def adapt(
             f"{len(rows)} of the {len(sample)} images read are that large, and they show {count}. "
             "Add more or larger images, or use the ready model, which needs no fit."
         )
-    held = _held_out(people, random)
+    held = _hold_out(people, random)
     judged = random.permutation(np.flatnonzero(held))[:_TRIALS]
     fitted, judges = ([pictures[row] for row in part] for part in (rows[~held], rows[judged]))
-    trials = _trials(judges, degradation)
+    trials = _draw_pairs(judges, degradation)
 
-    start = Model(recipe, None, method.untrained(fitted, degradation))
+    untrained = replace(method, steps=0).fit_pictures(fitted, degradation, progress, None)
+    start = Model(recipe, None, untrained)
     trained = Model(recipe, None, method.fit_pictures(fitted, degradation, progress, checkpoint))
-    before, after = _gain_over_bicubic(start, trials), _gain_over_bicubic(trained, trials)
-    model, best = (trained, after) if after > before else (start, before)
-    over_ready = best - _gain_over_bicubic(ready_model(recipe.scale), trials)
-    return model, Adaptation(
-        fitted_images=len(fitted),
-        too_small_images=len(sample) - len(rows),
-        held_out_images=len(judges),
-        held_out_people=len(set(people[judged])),
-        gain_over_bicubic=best,
-        gain_over_ready=over_ready,
-        improved=model is trained,
+    before, after, ready = (
+        _measure_gain(model, trials) for model in (start, trained, ready_model(recipe.scale))
     )
+    best = max(before, after)
+    report = (
+        f"On {len(judges)} images of {len(set(people[judged]))} held-out people: "
+        f"{best:+.2f} dB over bicubic, {best - ready:+.2f} dB over the ready model."
+    )
+    if after <= before:
+        report += " Training did not help them, so the starting weights were kept."
+    if len(rows) < len(sample):
+        report += f" Left out as too small: {len(sample) - len(rows)}."
+    return trained if after > before else start, report
 
 
-def _held_out(people: Array, random: np.random.Generator) -> Array:
-    """A mask of all the rows of a tenth of the people. The most pictured one always trains."""
+def _hold_out(people: Array, random: np.random.Generator) -> Array:
+    """Return a mask of the rows of a tenth of the people. The most pictured one always trains."""
     names, counts = np.unique(people, return_counts=True)
     count = int(np.clip(round(_HELD_OUT_SHARE * len(names)), 2, _MOST_HELD_OUT_PEOPLE))
     return np.isin(people, random.choice(np.delete(names, counts.argmax()), count, replace=False))
 
 
-def _trials(pictures: list[Image.Image], degradation: Degradation) -> list[tuple[Faces, Faces]]:
-    """Small and large batches of one. Few pictures are each degraded in several ways."""
+def _draw_pairs(pictures: list[Image.Image], degradation: Degradation) -> list[tuple[Faces, Faces]]:
+    """Return small and large batches of one. Few pictures are each degraded in several ways."""
     count = _TRIALS if degradation.is_noisy else len(pictures)
     trials = []
     for trial in range(count):
@@ -122,9 +100,8 @@ def _trials(pictures: list[Image.Image], degradation: Degradation) -> list[tuple
     return trials
 
 
-def _gain_over_bicubic(model: Model, trials: list[tuple[Faces, Faces]]) -> float:
-    from daskfacesr.methods.network.export import gain  # imports the engine
+def _measure_gain(model: Model, trials: list[tuple[Faces, Faces]]) -> float:
+    """Return the model's mean gain over bicubic, in dB of luminance PSNR."""
+    from daskfacesr.methods.network.export import measure_gain  # imports PyTorch
 
-    return float(
-        np.mean([gain(model(small), model.plain(small), large) for small, large in trials])
-    )
+    return fmean(measure_gain(model(small), model.plain(small), large) for small, large in trials)

@@ -1,7 +1,7 @@
 """A fitted method, with everything needed to use it on grey or colour faces."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from daskfacesr.caching import cached_property
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.arrays import Array, Faces, Size, reuse_freed_memory
+from daskfacesr.imaging.arrays import Array, Faces, Size, group_by_shape, reuse_freed_memory
 from daskfacesr.imaging.boxes import count_turns, turn_boxes, turn_points
 from daskfacesr.imaging.color import (
     as_rgb,
@@ -77,10 +77,13 @@ class Model:
 
     @classmethod
     def fit(cls, method: Method, pairs: Pairs) -> "Model":
-        recipe, arrays = (
-            Recipe(method, pairs.degradation),
-            _check_storable(method, method.fit(pairs)),
-        )
+        method.require_fit()
+        recipe, arrays = Recipe(method, pairs.degradation), method.fit(pairs)
+        if not isinstance(arrays, dict) or not all(map(_is_storable, arrays.values())):
+            raise Refused(
+                f"The fit of the method {method.name} returned something that cannot be stored. "
+                "Make it return a dict of numeric NumPy arrays, each with at least one axis."
+            )
         if method.any_size:
             return cls(recipe, None, arrays)
         likeness, own = fit_likeness(luminance(pairs.sample(_LIKENESS_SAMPLE).small))
@@ -108,10 +111,7 @@ class Model:
         if (strength, device) == (self.strength, self.device):
             return self
         if device != "cpu":
-            from daskfacesr.methods.network.engine import require_known_device
-
             self.recipe.method.require_device(device)
-            require_known_device(device)
         changed = replace(self, strength=float(strength), device=device)
         vars(changed)["digest"] = self.digest  # a migrated model keeps the one it was stored with
         return changed
@@ -160,21 +160,55 @@ class Model:
         )
 
     def __call__(self, faces: Any) -> Any:
-        if not isinstance(faces, list | tuple):
-            return apply_to_array(self._restore_images, self._output_shape, faces)
-        images = apply_to_list(self._restore_images, faces)
-        batch = self.large_size and len({image.shape for image in images}) == 1
-        return np.stack(images) if batch else images
+        if isinstance(faces, list | tuple):
+            done: dict[int, Faces] = {}
+            for rows, batch in group_by_shape([np.asarray(image) for image in faces]):
+                done.update(zip(rows.tolist(), self(batch), strict=True))
+            images = [done[row] for row in range(len(faces))]
+            is_batch = self.large_size and len({image.shape for image in images}) == 1
+            return np.stack(images) if is_batch else images
+        # xarray and Dask are recognised by their attributes, so that neither has to be imported.
+        if hasattr(faces, "dims"):
+            kept = {key: at for key, at in faces.coords.items() if at.dims in ((), faces.dims[:1])}
+            return type(faces)(self(faces.data), dims=faces.dims, coords=kept, name=faces.name)
+        if hasattr(faces, "map_blocks"):
+            shape, meta = self._output_shape(faces), np.empty((0,) * faces.ndim, np.uint8)
+            whole = faces.rechunk(dict.fromkeys(range(1, faces.ndim), -1))
+            return whole.map_blocks(self.__call__, chunks=(whole.chunks[0], *shape[1:]), meta=meta)
+        return self.restore(np.asarray(faces), measure=False).images
 
     def restore(
-        self, small: Faces, hints: Hints | None = None, *, enlarge_kept: bool = True
+        self,
+        small: Faces,
+        hints: Hints | None = None,
+        *,
+        enlarge_kept: bool = True,
+        measure: bool = True,
     ) -> Restored:
         """Restore one batch, (N, h, w) or (N, h, w, 1 to 4), and report on each image.
 
         `hints` says where the faces are. Without `enlarge_kept`, a batch in which no image needs
-        anything may come back at its own size.
+        anything may come back at its own size. Without `measure`, `change` is left out.
         """
-        return self._restore(small, hints, enlarge_kept, measure=True)
+        shape = self._output_shape(small)
+        if not len(small):
+            columns = {name: np.empty(0, np.float32) for name in self.columns}
+            return Restored(np.empty(shape, np.uint8), columns)
+        hints = hints or Hints.unknown(len(small))
+        colors, alpha = split_alpha(small)
+        images, columns = self._restore_opaque(colors, hints)
+        weights = self.strength * (1 - columns.get("kept", np.zeros(len(small))))
+        if Size.of(images) != shape[1:3]:  # every image was kept
+            if not enlarge_kept:
+                return Restored(small, columns | {"change": np.zeros(len(small), np.float32)})
+            images = np.zeros((*shape[:3], *colors.shape[3:]), np.uint8)
+        measure = measure and "change" in self.columns
+        if measure or (weights != 1).any():
+            change = blend_with_plain(images, colors, weights)
+            columns = columns | {"change": change} if measure else columns
+        if alpha is not None:
+            images = with_alpha(images, self._restore_alpha(alpha, hints, weights, Size.of(images)))
+        return Restored(images.reshape(shape), columns)
 
     def plain(self, small: Faces) -> Faces:
         """Return the bicubic baseline, at the size and framing of what `restore` makes."""
@@ -201,32 +235,6 @@ class Model:
     def _restorer(self) -> ReportingRestorer:
         reuse_freed_memory()
         return self.recipe.method.bind_on(self.arrays, self.device)
-
-    def _restore_images(self, small: Faces) -> Faces:
-        return self._restore(small, None, enlarge_kept=True, measure=False).images
-
-    def _restore(
-        self, small: Faces, hints: Hints | None, enlarge_kept: bool, measure: bool
-    ) -> Restored:
-        shape = self._output_shape(small)
-        if not len(small):
-            columns = {name: np.empty(0, np.float32) for name in self.columns}
-            return Restored(np.empty(shape, np.uint8), columns)
-        hints = hints or Hints.unknown(len(small))
-        colors, alpha = split_alpha(small)
-        images, columns = self._restore_opaque(colors, hints)
-        weights = self.strength * (1 - columns.get("kept", np.zeros(len(small))))
-        if Size.of(images) != shape[1:3]:  # every image was kept
-            if not enlarge_kept:
-                return Restored(small, columns | {"change": np.zeros(len(small), np.float32)})
-            images = np.zeros((*shape[:3], *colors.shape[3:]), np.uint8)
-        measure = measure and "change" in self.columns
-        if measure or (weights != 1).any():
-            change = blend_with_plain(images, colors, weights)
-            columns = columns | {"change": change} if measure else columns
-        if alpha is not None:
-            images = with_alpha(images, self._restore_alpha(alpha, hints, weights, Size.of(images)))
-        return Restored(images.reshape(shape), columns)
 
     def _restore_opaque(self, faces: Faces, hints: Hints) -> Restored:
         """Restore grey or RGB faces, whether the method works on luminance or on colour."""
@@ -337,52 +345,13 @@ class Model:
 
 def make_fold_fitter(method: Method, pairs: Pairs) -> Callable[[Array], Model]:
     """Return a function that fits a model without the rows in a mask, sharing work among calls."""
-    shared = replace(pairs, known_small=pairs.small)
-    return lambda person: Model.fit(method, shared.without(person))
+    return lambda person: Model.fit(method, pairs.without(person))
 
 
-def _check_storable(method: Method, arrays: object) -> Arrays:
-    if not isinstance(arrays, dict) or not all(
-        isinstance(values, np.ndarray) and values.ndim and values.dtype.kind in "biuf"
-        for values in arrays.values()
-    ):
-        raise Refused(
-            f"The fit of the method {method.name} returned something that cannot be stored. "
-            "Make it return a dict of numeric NumPy arrays, each with at least one axis."
-        )
-    return arrays
+def _is_storable(values: object) -> bool:
+    return isinstance(values, np.ndarray) and values.ndim > 0 and values.dtype.kind in "biuf"
 
 
 def _to_grey(images: Faces) -> Faces:
     """Return the luminance of RGB images, a few lines at a time, since one image can be huge."""
     return luminance(images.reshape(-1, 1, *images.shape[-2:])).reshape(images.shape[:-1])
-
-
-def apply_to_array(
-    function: Callable[[Faces], Faces], shape_of: Callable[[Any], tuple[int, ...]], faces: Any
-) -> Any:
-    """Apply `function` to a NumPy, Dask or xarray batch, and return the same kind of array."""
-    # They are recognised by their attributes, so that neither package has to be imported.
-    if hasattr(faces, "dims"):
-        kept = {name: at for name, at in faces.coords.items() if at.dims in ((), faces.dims[:1])}
-        data = apply_to_array(function, shape_of, faces.data)
-        return type(faces)(data, dims=faces.dims, coords=kept, name=faces.name)
-    if not hasattr(faces, "map_blocks"):
-        return function(np.asarray(faces))
-    shape = shape_of(faces)
-    whole = faces.rechunk(dict.fromkeys(range(1, faces.ndim), -1))
-    return whole.map_blocks(
-        function, chunks=(whole.chunks[0], *shape[1:]), meta=np.empty((0,) * faces.ndim, np.uint8)
-    )
-
-
-def apply_to_list(function: Callable[[Faces], Faces], images: Sequence[Any]) -> list[Faces]:
-    """Apply `function` to images of any sizes, in one batch for each shape."""
-    arrays = [np.asarray(image) for image in images]
-    groups: dict[object, list[int]] = {}
-    for row, image in enumerate(arrays):
-        groups.setdefault((image.shape, image.dtype), []).append(row)
-    done: dict[int, Faces] = {}
-    for rows in groups.values():
-        done.update(zip(rows, function(np.stack([arrays[row] for row in rows])), strict=True))
-    return [done[row] for row in range(len(arrays))]

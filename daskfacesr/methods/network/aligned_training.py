@@ -1,11 +1,12 @@
-"""Training `net`: the bank a window at a time, warped and relit."""
+"""Train `net` on its bank, a window at a time, warped and relit."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
+from math import ceil
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
@@ -34,7 +35,7 @@ def make_network(members: int, blocks: int, channels: int, pairs: Pairs) -> Alig
     if is_noisy:  # matching a noisy input exactly would put its noise back
         network = AlignedNetwork(members, level, [bicubic_matrix(*m.shape) for m in reduce], None)
     else:
-        enlarge = [_smooth_inverse(matrix, pairs.scale) for matrix in reduce]
+        enlarge = [_invert_smoothly(matrix, pairs.scale) for matrix in reduce]
         network = AlignedNetwork(members, level, enlarge, reduce)
     return draw_weights(network, pairs.degradation.seed)
 
@@ -43,12 +44,21 @@ def fit_aligned(
     network: AlignedNetwork, jitter: float, dropout: float, pairs: Pairs, schedule: Schedule
 ) -> bytes:
     """Train the members side by side, each on its own draws, and return their ONNX graph."""
-    windows, level = _windows(pairs), network.level
+    level, members = network.level, len(network.learned)
+    count = ceil(len(pairs) * pairs.large_size.pixels / WINDOW_BYTES)
+    windows = np.array_split(np.arange(len(pairs)), min(count, len(pairs)))
+    order = np.random.default_rng(schedule.seed).permutation(len(windows))
+    # A visit to a window lasts until as many faces were drawn as an eighth of it holds.
+    stay = max(1, len(windows[0]) // (8 * schedule.batch))
+    read_window = lru_cache(maxsize=1)(lambda visit: pairs.faces[windows[order[visit]]])
 
-    def loss(bank: Faces, warp: float, random: np.random.Generator, count: int) -> Tensor:
+    def read_bank(step: int) -> Faces:
+        return read_window(step // stay % len(windows))
+
+    def measure_loss(bank: Faces, warp: float, random: Generator, count: int) -> Tensor:
         losses = []
-        for member in range(len(network.learned)):
-            small, truth = _examples(bank, count, warp, pairs.degradation, random)
+        for member in range(members):
+            small, truth = _draw_examples(bank, count, warp, pairs.degradation, random)
             kept = None
             if dropout:
                 drawn = random.random((level.blocks, count, level.inner, 1, 1))
@@ -57,44 +67,29 @@ def fit_aligned(
             losses.append(((network(tensor(small), member, kept) - truth) ** 2 + 25).sqrt().mean())
         return torch.stack(losses).sum()
 
-    bank_at = _bank_at(pairs, windows, schedule)
-
-    def loss_at(step: int) -> Loss:
+    def make_loss(step: int) -> Loss:
         left = 1 - step / schedule.steps
-        return partial(loss, bank_at(step), jitter * min(1, left / _SETTLING))
+        return partial(measure_loss, read_bank(step), jitter * min(1, left / _SETTLING))
 
-    settings = (schedule, jitter, dropout, pairs.degradation, level, len(network.learned))
-    checkpoint = Checkpoint.of(pairs.checkpoint, settings, (pairs.faces[rows] for rows in windows))
-    train(network, loss_at, schedule, pairs.progress, checkpoint)
+    settings = schedule, jitter, dropout, pairs.degradation, level, members
+    data = (pairs.faces[rows] for rows in windows)
+    checkpoint = Checkpoint(pairs.checkpoint, settings, data) if pairs.checkpoint else None
+    train(network, make_loss, schedule, pairs.progress, checkpoint)
     count = min(_EXPORT_FACES, _EXPORT_PIXELS // pairs.large_size.pixels)
-    random = np.random.default_rng(schedule.seed)
-    small, truth = _examples(bank_at(schedule.steps - 1), count, jitter, pairs.degradation, random)
+    bank, random = read_bank(schedule.steps - 1), np.random.default_rng(schedule.seed)
+    small, truth = _draw_examples(bank, count, jitter, pairs.degradation, random)
     return export_network(network, small, to_uint8(truth.numpy()))
 
 
-def _windows(pairs: Pairs) -> list[Array]:
-    count = -(-len(pairs) * pairs.large_size.pixels // WINDOW_BYTES)
-    return np.array_split(np.arange(len(pairs)), min(count, len(pairs)))
-
-
-def _bank_at(pairs: Pairs, windows: list[Array], schedule: Schedule) -> Callable[[int], Faces]:
-    """Return the part of the bank to draw from at each step: all of it, unless it is large."""
-    # A visit lasts until as many faces were drawn as an eighth of the window holds.
-    stay = max(1, len(windows[0]) // (8 * schedule.batch))
-    order = np.random.default_rng(schedule.seed).permutation(len(windows))
-    read = lru_cache(maxsize=1)(lambda window: pairs.faces[windows[window]])
-    return lambda step: read(order[step // stay % len(order)])
-
-
-def _examples(
-    bank: Faces, count: int, jitter: float, degradation: Degradation, random: np.random.Generator
+def _draw_examples(
+    bank: Faces, count: int, jitter: float, degradation: Degradation, random: Generator
 ) -> tuple[Faces, Tensor]:
     truth = _augment(bank[random.integers(len(bank), size=count)], jitter, random)
     reseeded = replace(degradation, seed=int(random.integers(2**32)))
     return reseeded(to_uint8(truth.numpy())), truth
 
 
-def _augment(faces: Faces, jitter: float, random: np.random.Generator) -> Tensor:
+def _augment(faces: Faces, jitter: float, random: Generator) -> Tensor:
     """Mirror, warp and relight the faces at random, both as a whole and locally."""
     count = len(faces)
 
@@ -115,7 +110,7 @@ def _augment(faces: Faces, jitter: float, random: np.random.Generator) -> Tensor
     return (128 * gain * (images[:, 0].clamp(min=0) / 128) ** gamma).clamp(0, 255)
 
 
-def _smooth_inverse(operator: Array, scale: int) -> Array:
+def _invert_smoothly(operator: Array, scale: int) -> Array:
     """Return the smoothest enlargement that `operator` undoes exactly, centred or not."""
     pixels = np.arange(operator.shape[1])
     distance = np.abs(pixels - pixels[:, None]) / scale

@@ -1,8 +1,6 @@
 """Blind restoration: judge what each image needs, and give it to the networks that do that."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +11,11 @@ from daskfacesr.imaging.arrays import Array, Faces, Size, split_rows
 from daskfacesr.imaging.boxes import is_large
 from daskfacesr.imaging.color import luminance
 from daskfacesr.imaging.resample import to_uint8
-from daskfacesr.methods.method import Hints, Restored, Restorer
+from daskfacesr.methods.method import Arrays, Hints, Restored, Restorer
+from daskfacesr.methods.network.running import make_runner, make_tiled_runner
 
 _FINE_SOFTNESS, _FINE_WEAR = 1.35, 0.06
 """An image within both needs no repair."""
-_SHARP_SOFTNESS, _SHARP_WEAR = 1.6, 0.08
-"""An image within both can serve as a truth."""
 _CRISP_SOFTNESS, _ENLARGER_WEAR = 1.05, 0.12
 """An enlarger copes with this much by itself."""
 _SMALL_SIDE, _ENLARGER_SOFTNESS = 64, 1.5
@@ -49,16 +46,8 @@ class Assessment(NamedTuple):
     sharp_places: Array
     """For each square of 16 pixels, from 0 to 1: whether its finest detail is real."""
 
-    @property
-    def is_fine(self) -> Array:
-        return (self.softness < _FINE_SOFTNESS) & (self.wear < _FINE_WEAR)
 
-    @property
-    def is_sharp(self) -> Array:
-        return (self.softness < _SHARP_SOFTNESS) & (self.wear < _SHARP_WEAR)
-
-
-def assess(assessor: Callable[[Faces], Array], images: Faces) -> Assessment:
+def assess(assessor: Restorer, images: Faces) -> Assessment:
     """Judge a batch of RGB images.
 
     A large and very soft one is judged at half its size too, since the assessor knows softness
@@ -73,7 +62,7 @@ def assess(assessor: Callable[[Faces], Array], images: Faces) -> Assessment:
     return found
 
 
-def _assess_once(assessor: Callable[[Faces], Array], images: Faces) -> Assessment:
+def _assess_once(assessor: Restorer, images: Faces) -> Assessment:
     """Run the assessor a tile at a time, and take the weighted mean of its votes."""
     rows, columns = (list(split_rows(side, _ASSESSED_TILE)) for side in Size.of(images))
     maps = np.block([[assessor(_pad(images[:, y, x])) for x in columns] for y in rows])
@@ -86,11 +75,6 @@ def _assess_once(assessor: Callable[[Faces], Array], images: Faces) -> Assessmen
     return Assessment(np.maximum(softness, 1), wear, (maps[:, 3] / 2 + 0.5).clip(0, 1))
 
 
-def measure_widths(images: Faces, hints: Hints) -> Array:
-    """Return the width of each face's box, or of its image where it has none."""
-    return np.nan_to_num(hints.boxes[:, 2], nan=images.shape[2])
-
-
 class _Route(NamedTuple):
     """How an image is repaired before it is enlarged."""
 
@@ -101,26 +85,32 @@ class _Route(NamedTuple):
     """How much of the network's change is kept."""
 
 
-@dataclass(frozen=True)
 class BlindRestorer:
-    """The ready model's networks, each a function on RGB batches, and the choice among them."""
+    """A `portrait` model's networks, each a function on RGB batches, and the choice among them."""
 
-    assessor: Callable[[Faces], Array]
-    repairer: Restorer
-    doubler: Restorer
-    """The x2 enlarger."""
-    enlarger: Restorer
-    scale: int
+    def __init__(self, arrays: Arrays, device: str) -> None:
+        self.scale, self.is_blind = int(arrays["scale"][0]), "assessor" in arrays
+        self.enlarger: Restorer = np.asarray
+        if self.scale > 1:
+            self.enlarger = make_tiled_runner(arrays["onnx"], device, self.scale)
+        if self.is_blind:
+            self.assessor = make_runner(arrays["assessor"], device, CELL)
+            self.repairer = make_tiled_runner(arrays["repairer"], device, 1, CELL)
+            self.doubler = make_tiled_runner(arrays["x2"], device, 2)
 
     def __call__(self, given: Faces, hints: Hints) -> Restored:
-        images, had_screen = _remove_screens(given)
-        found = assess(self.assessor, images)
-        # Half of the lines, or all between the dots, were filled in.
-        found.softness[had_screen] = np.maximum(found.softness[had_screen], 2)
-        kept = found.is_fine
+        if self.is_blind:
+            images, had_screen = _remove_screens(given)
+            found = assess(self.assessor, images)
+            # Half of the lines, or all between the dots, were filled in.
+            found.softness[had_screen] = np.maximum(found.softness[had_screen], 2)
+        else:  # every pixel is taken for real detail
+            images, found = given, Assessment(np.ones(len(given)), *np.zeros((2, len(given))))
+        kept = (found.softness < _FINE_SOFTNESS) & (found.wear < _FINE_WEAR)
         if self.scale > 1:  # a small face needs enlarging, however sharp it is
             kept &= [is_large(box, self.scale) for box in hints.boxes]
-        columns = {"detail": measure_widths(images, hints) / found.softness, "kept": kept}
+        widths = np.nan_to_num(hints.boxes[:, 2], nan=images.shape[2])
+        columns = {"detail": widths / found.softness, "kept": kept}
         if kept.all():
             return Restored(given, columns)
         routes = defaultdict(list)

@@ -2,8 +2,10 @@
 
 import os
 import platform
+from hashlib import sha256
 from types import ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from daskfacesr.errors import Refused, RunFailed
 
@@ -20,17 +22,26 @@ except ModuleNotFoundError:
 
 _FATAL_ONLY = 4
 """Its log would repeat, on stderr, the errors that it raises."""
+_sessions: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
 
-def session(onnx: bytes, *, pooled: bool = True, device: str = "cpu", checked: bool = False) -> Any:
-    """Load a network to run on one thread. Several threads may call its `run` at once.
+def session(onnx: Any, *, pooled: bool = True, device: str = "cpu", checked: bool = False) -> Any:
+    """Load a network from its bytes, to run on one thread. Several may call its `run` at once.
 
     A pool of memory spares large images their page faults, but grows under many small shapes.
     `checked` leaves out the fastest kernels, in which too small an input can crash the process.
+    Models that hold the same network, as those of several scales do, share its session.
     """
-    provider = _find_provider(device, onnxruntime.get_available_providers())
-    if not provider:
-        raise _missing(device)
+    key = sha256(onnx).digest(), pooled, device, checked
+    if shared := _sessions.get(key):
+        return shared
+    missing = RunFailed(
+        f"ONNX Runtime cannot use the device {device} on {platform.node()}. Install a build that "
+        "can, such as onnxruntime-gpu for cuda, and its drivers, on every worker; or leave out "
+        "--device to use the CPU."
+    )
+    if not (provider := _name_devices(onnxruntime.get_available_providers()).get(device)):
+        raise missing
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = _FATAL_ONLY
@@ -40,6 +51,7 @@ def session(onnx: bytes, *, pooled: bool = True, device: str = "cpu", checked: b
     if checked:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.add_session_config_entry("session.load_model_format", "ONNX")
+    onnx = bytes(onnx)
     try:
         _require_self_contained(onnx)
         loaded = onnxruntime.InferenceSession(
@@ -52,8 +64,9 @@ def session(onnx: bytes, *, pooled: bool = True, device: str = "cpu", checked: b
         ) from error
     # A provider whose libraries or driver are missing is dropped, with only a line in the log.
     if provider not in loaded.get_providers():
-        raise _missing(device)
+        raise missing
     loaded._model_bytes = None  # a copy of the whole file, kept only for changing providers
+    _sessions[key] = loaded
     return loaded
 
 
@@ -76,33 +89,17 @@ def _require_self_contained(onnx: bytes) -> None:
 
 def require_known_device(device: str) -> None:
     """Refuse a name that no build of ONNX Runtime has. The workers' build may differ from ours."""
-    if not _find_provider(device, providers := onnxruntime.get_all_providers()):
-        names = ", ".join(map(_device_name, _on_device(providers)))
-        raise Refused(f"--device is {device!r}. Choose {names}.")
+    if device not in (known := _name_devices(onnxruntime.get_all_providers())):
+        raise Refused(f"--device is {device!r}. Choose {', '.join(known)}.")
 
 
-def _find_provider(device: str, providers: list[str]) -> str | None:
-    return next((name for name in _on_device(providers) if _device_name(name) == device), None)
+def _name_devices(providers: list[str]) -> dict[str, str]:
+    """Return the providers by device, but for Azure's, which sends the input to a server."""
+    named = {name.removesuffix("ExecutionProvider").lower(): name for name in providers}
+    return {device: name for device, name in named.items() if device != "azure"}
 
 
-def _on_device(providers: list[str]) -> list[str]:
-    """Leave out Azure's provider, which sends the input to a server that the graph names."""
-    return [name for name in providers if name != "AzureExecutionProvider"]
-
-
-def _device_name(provider: str) -> str:
-    return provider.removesuffix("ExecutionProvider").lower()
-
-
-def _missing(device: str) -> RunFailed:
-    return RunFailed(
-        f"ONNX Runtime cannot use the device {device} on {platform.node()}. Install a build that "
-        "can, such as onnxruntime-gpu for cuda, and its drivers, on every worker; or leave out "
-        "--device to use the CPU."
-    )
-
-
-def quantization() -> ModuleType:
+def import_quantization() -> ModuleType:
     """Import the quantiser, which is slow to import and which only a fit needs."""
     from onnxruntime import quantization
 

@@ -25,31 +25,31 @@ _FILTERS = {
 _THRESHOLDS = np.cumsum(list(_FILTERS.values()))[:-1]
 
 
-def varied_crop(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Image.Image:
-    """A large RGB image of `size`, or a grey one, from one of the RGB `pictures`."""
+def draw_crop(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Image.Image:
+    """Return an RGB image of `size`, or a grey one, cut from one of the RGB `pictures`."""
     if random.random() < 0.05:
         turn = [Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270][random.integers(2)]
-        crop = _piece(pictures, Size(size.width, size.height), random).transpose(turn)
+        crop = _cut_piece(pictures, Size(size.width, size.height), random).transpose(turn)
     elif random.random() < 0.22:
-        crop = _tilted_piece(pictures, size, random)
+        crop = _cut_tilted(pictures, size, random)
     else:
-        crop = _piece(pictures, size, random)
+        crop = _cut_piece(pictures, size, random)
     if random.random() < 0.5:
         crop = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     if random.random() < 0.06:
-        crop = _partly_covered(crop, _piece(pictures, size, random), random)
+        crop = _cover_partly(crop, _cut_piece(pictures, size, random), random)
     if random.random() < 0.12:
-        crop = _marked(crop, random)
+        crop = _mark(crop, random)
     if random.random() < 0.2:
-        crop = _shadowed(crop, random)
+        crop = _shade(crop, random)
     if random.random() < 0.7:
-        crop = _relit(crop, random)
+        crop = _relight(crop, random)
     if random.random() < 0.06:
-        crop = _toned(crop, random)
+        crop = _tone(crop, random)
     return crop.convert("L") if random.random() < 0.2 else crop
 
 
-def _piece(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Image.Image:
+def _cut_piece(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Image.Image:
     for _ in range(8):
         picture = pictures[int(random.integers(len(pictures)))]
         least = max(size.width / picture.width, size.height / picture.height)
@@ -67,28 +67,28 @@ def _piece(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Im
     return picture.resize(size[::-1], kind, (left, top, left + width, top + height))
 
 
-def _tilted_piece(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Image.Image:
+def _cut_tilted(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Image.Image:
     angle = radians(random.normal(0, 13))
     c, s = cos(angle), sin(angle)
     height, width = size
     outer = Size(ceil(abs(c) * height + abs(s) * width), ceil(abs(c) * width + abs(s) * height))
     left = (outer.width - c * width - s * height) / 2
     top = (outer.height + s * width - c * height) / 2
-    return _piece(pictures, outer, random).transform(
+    return _cut_piece(pictures, outer, random).transform(
         (width, height), Image.Transform.AFFINE, (c, s, left, -s, c, top), Image.Resampling.BICUBIC
     )
 
 
-def _partly_covered(crop: Image.Image, other: Image.Image, random: Generator) -> Image.Image:
-    """Something else in front of the face or around it, as in a candid photo."""
+def _cover_partly(crop: Image.Image, other: Image.Image, random: Generator) -> Image.Image:
+    """Put something else in front of the face or around it, as in a candid photo."""
     mask = Image.new("L", (3 * crop.width, 3 * crop.height))
     corners = random.uniform(-0.3, 1.3, (random.integers(3, 6), 2)) * mask.size
     ImageDraw.Draw(mask).polygon(corners.ravel().tolist(), 255)
     return Image.composite(other, crop, mask.reduce(3))
 
 
-def _marked(crop: Image.Image, random: Generator) -> Image.Image:
-    """Dark spots and thin rims, so that moles and spectacles are not taken for noise."""
+def _mark(crop: Image.Image, random: Generator) -> Image.Image:
+    """Draw dark spots and thin rims, so that moles and spectacles are not taken for noise."""
     mask = Image.new("L", (3 * crop.width, 3 * crop.height))
     draw = ImageDraw.Draw(mask)
     for _ in range(random.integers(1, 4)):
@@ -103,8 +103,8 @@ def _marked(crop: Image.Image, random: Generator) -> Image.Image:
     return Image.composite(Image.new("RGB", crop.size, ink), crop, mask.reduce(3))
 
 
-def _shadowed(crop: Image.Image, random: Generator) -> Image.Image:
-    """From gentle side light to hard cast shadows."""
+def _shade(crop: Image.Image, random: Generator) -> Image.Image:
+    """Add anything from gentle side light to hard cast shadows."""
     coarse = to_uint8(random.normal(128, 40, random.integers(2, 5, 2)))
     field = Image.fromarray(coarse).resize(crop.size, Image.Resampling.BICUBIC)
     hardness, depth = np.exp(random.uniform(log(2), log(40))), random.uniform(0.3, 0.9)
@@ -112,13 +112,13 @@ def _shadowed(crop: Image.Image, random: Generator) -> Image.Image:
     return ImageChops.multiply(crop, field.point(to_uint8(255 * light).tolist()).convert("RGB"))
 
 
-def _relit(crop: Image.Image, random: Generator) -> Image.Image:
+def _relight(crop: Image.Image, random: Generator) -> Image.Image:
     gain = random.uniform(0.15, 0.6) if random.random() < 0.15 else np.exp(random.normal(-0.1, 0.2))
     tint, gamma = np.exp(random.normal(0, 0.06, (3, 1))), np.exp(random.normal(0.05, 0.22))
     return crop.point(to_uint8(128 * gain * tint * _LEVELS**gamma).ravel().tolist())
 
 
-def _toned(crop: Image.Image, random: Generator) -> Image.Image:
+def _tone(crop: Image.Image, random: Generator) -> Image.Image:
     """Return the crop as an old print: of one tint, and faded."""
     tint = np.exp(random.uniform(0, 0.2) * np.array([1, 0, -1.3]) + random.normal(0, 0.02, 3))
     black, white = random.uniform(0, 70), random.uniform(180, 255)

@@ -18,7 +18,7 @@ from daskfacesr.imaging.arrays import Faces, Size, split_rows
 from daskfacesr.imaging.color import luminance
 from daskfacesr.methods.network import engine
 from daskfacesr.methods.network.modules import AlignedNetwork, round_to_bytes
-from daskfacesr.methods.network.running import INPUT, batch_rows, runner
+from daskfacesr.methods.network.running import INPUT, count_batch_rows, make_runner
 
 LARGEST_LOSS = 0.1
 """In dB. A network that loses more in 8 bits stays in float32."""
@@ -60,14 +60,14 @@ def to_onnx(network: nn.Module, example: Faces) -> bytes:
 
 
 def export_network(network: nn.Module, given: Faces, truth: Faces) -> bytes:
-    """Half of the pairs set the ranges of the 8-bit values, and the other half judge them."""
+    """Return the graph to store. Half of the pairs set its 8-bit ranges, and half judge them."""
     exact = to_onnx(network, given)
     fast, judges = quantise(exact, given[::2]), slice(len(given) > 1, None, 2)
-    loss = gain(runner(exact)(given[judges]), runner(fast)(given[judges]), truth[judges])
-    return fast if loss < LARGEST_LOSS else exact
+    better, worse = (make_runner(graph)(given[judges]) for graph in (exact, fast))
+    return fast if measure_gain(better, worse, truth[judges]) < LARGEST_LOSS else exact
 
 
-def gain(better: Faces, worse: Faces, truth: Faces) -> float:
+def measure_gain(better: Faces, worse: Faces, truth: Faces) -> float:
     """Return the mean difference between the two batches' luminance PSNR, in dB."""
     errors = [
         np.square(luminance(faces) - luminance(truth).astype(np.float32)).mean(axis=(1, 2))
@@ -95,8 +95,8 @@ def read_weights(stored: bytes) -> dict[str, Tensor]:
 
 def quantise(exact: bytes, examples: Faces) -> bytes:
     """Put the learned layers in 8 bits, with the ranges that their values have on `examples`."""
-    quantization, prepared = engine.quantization(), onnx.load_from_string(exact)
-    batches = split_rows(len(examples), batch_rows(Size.of(examples)))
+    quantization, prepared = engine.import_quantization(), onnx.load_from_string(exact)
+    batches = split_rows(len(examples), count_batch_rows(Size.of(examples)))
     feeds = ({INPUT: examples[rows]} for rows in batches)
     # Its own preparation has nothing to fold here, and without this mark it logs a warning.
     quantization.quant_utils.add_pre_process_metadata(prepared)

@@ -14,7 +14,6 @@ from torch.nn import functional
 
 from daskfacesr.imaging.arrays import Array
 from daskfacesr.imaging.resample import bicubic_matrix
-from daskfacesr.methods.network.blind import CELL
 
 YCC = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.081]])
 """The matrix from RGB to luminance and two chroma channels."""
@@ -172,7 +171,7 @@ class Features(nn.Module):
         return torch.cat(parts, 1), contrast
 
 
-_LEVELS = (Level(7, 32, 48), Level(3, 64, 64), Level(3, 96, 112))
+LEVELS = (Level(7, 32, 48), Level(3, 64, 64), Level(3, 96, 112))
 
 
 class Trunk(nn.Module):
@@ -180,9 +179,9 @@ class Trunk(nn.Module):
 
     def __init__(self, outputs: int) -> None:
         super().__init__()
-        self.head = Layer(Features.COUNT, _LEVELS[0].channels, 3)
-        self.body = Body(_LEVELS)
-        self.tail = Layer(_LEVELS[0].channels, outputs, 1).zeroed()
+        self.head = Layer(Features.COUNT, LEVELS[0].channels, 3)
+        self.body = Body(LEVELS)
+        self.tail = Layer(LEVELS[0].channels, outputs, 1).zeroed()
 
     def forward(self, features: Tensor, size: Sequence[int]) -> Tensor:
         return self.tail(self.body(self.head(features), size))
@@ -197,7 +196,7 @@ class Enlarger(nn.Module):
     def __init__(self, scale: int) -> None:
         super().__init__()
         self.scale, self.features, self.learned = scale, Features(), Trunk(3 * scale**2)
-        self.bicubic = Filter(_bicubic_kernel(scale))
+        self.bicubic = Filter(make_bicubic_kernel(scale))
 
     def forward(self, small: Tensor) -> Tensor:
         features, contrast = self.features(small)
@@ -210,111 +209,7 @@ class Enlarger(nn.Module):
     def start_from(self, weights: Mapping[str, Tensor]) -> None:
         """Take the weights of an enlarger of any scale, resampling the detail that it adds."""
         taps = bicubic_matrix(round((len(weights["learned.tail.bias"]) / 3) ** 0.5), self.scale)
-        self.load_state_dict(_mix_tail(weights, np.kron(np.kron(taps, taps), np.eye(3))))
-
-
-class RepairTrunk(nn.Module):
-    """The learned layers of `Repairer`: an enlarger's, which also see the pixels of each cell."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        channels, pixels = _LEVELS[0].channels, CELL**2
-        self.head = Layer(Features.COUNT, channels, 3)
-        self.fine = Layer(pixels, channels, 3).zeroed()
-        self.body = Body(_LEVELS)
-        # The trunk is too narrow to carry a cell's pixels all the way, so they come in again.
-        self.late = Layer(pixels, channels, 3).zeroed()
-        self.last = Block(Level(1, channels, channels))
-        self.last.second.zeroed()
-        self.tail = Layer(channels, 3 * pixels, 1).zeroed()
-        self.gates = Layer(channels, 4 * pixels, 1).zeroed()
-
-    def forward(self, features: Tensor, fine: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
-        maps = self.body(self.head(features) + self.fine(fine), size)
-        maps = self.last(maps + self.late(fine))
-        return self.tail(maps), self.gates(maps)
-
-
-class Repairer(nn.Module):
-    """Restore worn RGB images at their own size. Their sides are multiples of `CELL`.
-
-    It enlarges the means of the cells as an `Enlarger` would. Learned gates then say, for each
-    pixel, how much to put back of what the means lack, and how much to smooth along each axis.
-    It returns (N, 3 * 16, h / 4, w / 4): the 16 pixels of each cell, for Y, Cb and Cr in turn.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.features, self.learned = Features(), RepairTrunk()
-        pixels = np.eye(CELL**2).reshape(-1, CELL, CELL)
-        planes = np.einsum("pc,kyx->pkcyx", YCC, pixels).reshape(-1, 3, CELL, CELL)
-        self.cells = Filter(planes, CELL)
-        self.means = Filter(np.kron(np.eye(3), np.ones(CELL**2) / CELL**2)[..., None, None])
-        self.bicubic = Filter(_bicubic_kernel(CELL)[::3, :1])
-        self.means_to_rgb = Filter(np.linalg.inv(YCC)[..., None, None])
-        self.to_rgb = Filter(np.linalg.inv(_to_planes())[..., None, None])
-        framed = np.pad(pixels, ((0, 0), (1, 1), (1, 1)))
-        bends = [np.roll(framed, 1, at) + np.roll(framed, -1, at) - 2 * framed for at in (1, 2)]
-        self.bends = Filter(np.concatenate(bends)[:, None] / 4, CELL)
-
-    def forward(self, worn: Tensor) -> Tensor:
-        cells = self.cells(worn)
-        means = self.means(cells)
-        pairs = zip(cells.split(CELL**2, 1), means.split(1, 1), strict=True)
-        lost, lost_blue, lost_red = (plane - self.bicubic(mean) for plane, mean in pairs)
-        means = self.means_to_rgb(means)
-        features, contrast = self.features(means, lost.abs().mean(1, keepdim=True) / 4)
-        detail, gates = self.learned(features, lost / (contrast + 1), means.shape[2:])
-        light, colour, down, across = gates.split(CELL**2, 1)
-        red, green, blue = (
-            plane * share for plane, share in zip(worn.split(1, 1), YCC[0].tolist(), strict=True)
-        )
-        bend_down, bend_across = self.bends(red + green + blue).split(CELL**2, 1)
-        gated = light * lost + down * bend_down + across * bend_across
-        return (
-            cells + detail * contrast + torch.cat([gated, colour * lost_blue, colour * lost_red], 1)
-        )
-
-    def start_from(self, enlarger: Mapping[str, Tensor]) -> None:
-        """Take the weights of an x4 enlarger, with gates that at first let little else through."""
-        self.load_state_dict(_mix_tail(enlarger, _to_planes()), strict=False)
-        nn.init.constant_(self.learned.gates.get_parameter("bias")[: 2 * CELL**2], -0.7)
-
-    def as_rgb(self, cells: Tensor) -> Tensor:
-        """Turn what `forward` returns into RGB images, (N, h, w, 3)."""
-        return spread(self.to_rgb(cells), cells.shape[2:], CELL, 3)
-
-    def pixels(self, worn: Tensor) -> Tensor:
-        """Return what `forward` does as 8-bit images, (N, h, w, 3)."""
-        rgb = self.to_rgb(self(worn))
-        return spread(round_to_bytes(rgb), rgb.shape[2:], CELL, 3)
-
-
-class Assessor(nn.Module):
-    """Judge how worn RGB images are. Their sides are multiples of `CELL`.
-
-    It returns (N, 4, h / 16, w / 16). Each place has the logarithm of its weight, of its vote on
-    the image's softness and of its vote on the image's wear (see `blind.Assessment`), and then the
-    logit that its own finest detail is real.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        pixels = np.eye(CELL**2).reshape(-1, 1, CELL, CELL) * YCC[0, :, None, None]
-        self.cells = Filter(pixels - pixels.mean(axis=0), CELL)
-        self.means = Filter(pixels.mean(axis=0, keepdims=True), CELL)
-        self.blur = Filter(np.outer([1, 2, 1], [1, 2, 1])[None, None] / 16)
-        self.learned = nn.Sequential(
-            *(Layer(CELL**2 + 2, 32, 3), nn.ReLU(), Layer(32, 32, 3, stride=2), nn.ReLU()),
-            *(Block(Level(1, 32, 48)), Layer(32, 48, 3, stride=2)),
-            *(Block(Level(1, 48, 64)), Block(Level(1, 48, 64)), nn.ReLU(), Layer(48, 4, 1)),
-        )
-
-    def forward(self, image: Tensor) -> Tensor:
-        fine, means = self.cells(image), self.means(image)
-        edges = means - self.blur(means)
-        divisor = self.blur(fine.abs().mean(1, keepdim=True) + edges.abs()) + 1
-        return self.learned(torch.cat([fine / divisor, edges / divisor, divisor.log() - 1.5], 1))
+        self.load_state_dict(mix_tail(weights, np.kron(np.kron(taps, taps), np.eye(3))))
 
 
 class AlignedTrunk(nn.Module):
@@ -366,16 +261,12 @@ class AlignedNetwork(nn.Module):
         return detail + self.enlarge[0] @ small @ self.enlarge[1].T
 
 
-def _bicubic_kernel(scale: int) -> Array:
+def make_bicubic_kernel(scale: int) -> Array:
     taps = bicubic_matrix(5, 5 * scale)[2 * scale : 3 * scale]
     return np.einsum("ay,bx,cd->abcdyx", taps, taps, np.eye(3)).reshape(-1, 3, 5, 5)
 
 
-def _to_planes() -> Array:
-    """Return the matrix from a cell's interleaved RGB to its planes of Y, Cb and Cr."""
-    return np.einsum("pc,kl->pklc", YCC, np.eye(CELL**2)).reshape(3 * CELL**2, -1)
-
-
-def _mix_tail(weights: Mapping[str, Tensor], mix: Array) -> dict[str, Tensor]:
+def mix_tail(weights: Mapping[str, Tensor], mix: Array) -> dict[str, Tensor]:
+    """Return an enlarger's weights, with the outputs of its last layer multiplied by `mix`."""
     names = "learned.tail.weight", "learned.tail.bias"
     return {**weights, **{name: torch.tensordot(tensor(mix), weights[name], 1) for name in names}}

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
-from itertools import product
+from math import ceil
+from typing import Any
 
 import numpy as np
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, split_rows
+from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, split_tiles
 from daskfacesr.methods.method import Arrays, Hints, Method, Restorer
 
 INPUT = "small"
@@ -23,7 +24,7 @@ _POOLED_PIXELS = 40_000
 
 @dataclass(frozen=True)
 class NetworkMethod(Method):
-    """A method that PyTorch fits, that is stored as ONNX, and that ONNX Runtime runs."""
+    """A method that runs a network, on any device. It writes `bind_on` in place of `bind`."""
 
     streams = True
     largest_chunk = 2048
@@ -31,6 +32,11 @@ class NetworkMethod(Method):
     def bind(self, arrays: Arrays) -> Restorer:
         restore = self.bind_on(arrays, "cpu")
         return lambda faces: restore(faces, Hints.unknown(len(faces))).images
+
+    def require_device(self, device: str) -> None:
+        from daskfacesr.methods.network.engine import require_known_device
+
+        require_known_device(device)
 
     def require_fit(self) -> None:
         if find_spec("torch") is None:
@@ -45,54 +51,47 @@ def as_arrays(graph: bytes) -> Arrays:
     return {"onnx": np.frombuffer(graph, np.uint8)}
 
 
-def batch_rows(size: Size, cell: int = 1) -> int:
+def count_batch_rows(size: Size, cell: int = 1) -> int:
     return max(1, _CACHED_PIXELS * cell**2 // size.pixels)
 
 
-def runner(graph: bytes | Array, device: str = "cpu", cell: int = 1) -> Restorer:
+def make_runner(graph: bytes | Array, device: str = "cpu", cell: int = 1) -> Restorer:
     """Return the function that runs a graph, which may work on cells of several pixels a side."""
-    from daskfacesr.methods.network.engine import session  # slow to import
 
-    for_small = session(bytes(graph), pooled=False, device=device)
-    for_large = cache(lambda: session(bytes(graph), device=device))
+    @cache
+    def load(pooled: bool) -> Any:
+        from daskfacesr.methods.network.engine import session  # slow to import
+
+        return session(graph, pooled=pooled, device=device)
 
     def run(batch: Faces) -> Faces:
-        network = for_large() if Size.of(batch).pixels > _POOLED_PIXELS else for_small
-        return network.run(None, {INPUT: batch})[0]
+        return load(Size.of(batch).pixels > _POOLED_PIXELS).run(None, {INPUT: batch})[0]
 
-    return lambda faces: map_batches(run, batch_rows(Size.of(faces), cell), faces)
+    return lambda faces: map_batches(run, count_batch_rows(Size.of(faces), cell), faces)
 
 
-def tiled(restore: Restorer, scale: int, cell: int = 1) -> Restorer:
-    """Run each tile with the surroundings that reach it, so that there are no seams.
+def make_tiled_runner(graph: Array, device: str, scale: int, cell: int = 1) -> Restorer:
+    """Return one that runs each tile with the surroundings that reach it, so there are no seams.
 
     For a network that works on cells of several pixels a side, tiles are so many times as large.
     """
-    side, reach = TILE * cell, PORTRAIT_REACH * cell
+    run, side, reach = make_runner(graph, device, cell), TILE * cell, PORTRAIT_REACH * cell
 
-    def restore_in_tiles(faces: Faces) -> Faces:
+    def run_in_tiles(faces: Faces) -> Faces:
         size = Size.of(faces)
         if size.pixels <= (side + 2 * reach) ** 2:
-            return restore(faces)
+            return run(faces)
         large = np.empty((len(faces), *size.enlarged(scale), 3), np.uint8)
-        tiles = product(
-            range(len(faces)), split_rows(size.height, side), split_rows(size.width, side)
-        )
-        for row, rows, columns in tiles:
-            (read_y, keep_y, y), (read_x, keep_x, x) = (
-                _cuts(span, scale, reach) for span in (rows, columns)
-            )
-            large[row, y, x] = restore(faces[row, None, read_y, read_x])[0, keep_y, keep_x]
+        for read, keep, place in split_tiles(size, Size(side, side), reach, scale):
+            large[:, *place] = run(faces[:, *read])[:, *keep]
         return large
 
-    return restore_in_tiles
+    return run_in_tiles
 
 
-def _cuts(span: slice, scale: int, reach: int) -> tuple[slice, slice, slice]:
-    """Along one axis: what to read, what to keep of the result, and where that goes."""
-    first = max(0, span.start - reach)
-    return (
-        slice(first, span.stop + reach),
-        slice(scale * (span.start - first), scale * (span.stop - first)),
-        slice(scale * span.start, scale * span.stop),
-    )
+def split_overlapping(length: int, most: int, overlap: int, multiple: int = 1) -> list[slice]:
+    """Cover a length with the fewest spans of at most `most`, which start at a `multiple`."""
+    own = max(1, length - overlap)
+    count = ceil(own / max(1, most - overlap))
+    step = multiple * ceil(own / count / multiple)
+    return [slice(start, min(start + step + overlap, length)) for start in range(0, own, step)]

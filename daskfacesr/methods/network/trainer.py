@@ -24,26 +24,20 @@ _MOMENTUM, _SQUARES = 0.9, 0.99
 _MUON_LAYERS = ("first.weight", "second.weight", "down.weight", "up.weight")
 
 Loss = Callable[[np.random.Generator, int], Tensor]
-"""Draws so many new examples with the generator, and returns the mean loss on them."""
+"""A function that draws so many new examples with the generator, and returns their mean loss."""
 
 
-@dataclass(frozen=True)
 class Checkpoint:
-    path: Path
-    fit: str
-    """Names the data and the parameters. The state of any other fit is not resumed."""
+    """A file with the state of a fit. That of a fit with other settings or data is not resumed."""
 
-    @classmethod
-    def of(cls, path: Path | None, settings: object, data: Iterable[Array]) -> "Checkpoint | None":
-        if path is None:
-            return None
+    def __init__(self, path: Path, settings: object, data: Iterable[object] = ()) -> None:
         digest = hashlib.sha256(repr(settings).encode())
-        for values in data:
+        for values in map(np.asarray, data):
             digest.update(repr(values.shape).encode() + values.tobytes())
-        return cls(path, digest.hexdigest())
+        self.path, self.fit = path, digest.hexdigest()
 
     def load(self) -> dict[str, Array]:
-        """The saved arrays, or none if the file is missing, damaged or another fit's."""
+        """Return the saved arrays, or none if the file is missing, damaged or another fit's."""
         try:
             with self.path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
                 state = dict(saved)
@@ -61,6 +55,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Schedule:
+    """How long and how fast a network is trained."""
+
     steps: int
     batch: int
     shard: int
@@ -69,14 +65,10 @@ class Schedule:
     decay: float
     seed: int
 
-    def rate_at(self, step: int) -> float:
-        """A short warm-up, a plateau, then a straight line to zero."""
-        return self.rate * min((step + 1) / (0.03 * self.steps), 1, (1 - step / self.steps) / 0.8)
-
 
 def train(
     network: nn.Module,
-    loss_at: Callable[[int], Loss],
+    make_loss: Callable[[int], Loss],
     schedule: Schedule,
     progress: Callable[[int, int], None],
     checkpoint: Checkpoint | None,
@@ -86,14 +78,14 @@ def train(
     tensors = {f"weight/{name}": weight.detach() for name, weight in weights.items()}
     for name, weight in weights.items():
         tensors[f"momentum/{name}"] = torch.zeros_like(weight)
-        if not _is_muon(name):
+        if not name.endswith(_MUON_LAYERS):
             tensors[f"squares/{name}"] = torch.zeros_like(weight)
     saved = checkpoint.load() if checkpoint else {}
     done = int(saved.pop("done", 0))
     for name, values in saved.items():
         tensors[name].copy_(torch.from_numpy(values))
 
-    def gradients(loss: Loss, step: int, shard: slice) -> tuple[Tensor, ...]:
+    def differentiate(loss: Loss, step: int, shard: slice) -> tuple[Tensor, ...]:
         count = shard.stop - shard.start
         value = loss(np.random.default_rng([schedule.seed, step, shard.start]), count)
         if not value.isfinite():
@@ -106,18 +98,22 @@ def train(
     def update(step: int, name: str, pieces: tuple[Tensor, ...]) -> None:
         weight, gradient = weights[name].detach(), sum(pieces[1:], pieces[0])
         momentum = tensors[f"momentum/{name}"].lerp_(gradient, 1 - _MOMENTUM)
-        rate = schedule.rate_at(step)
-        if _is_muon(name):
-            direction = _orthogonalised(gradient.lerp_(momentum, _MOMENTUM))
+        # The rate has a short warm-up and a plateau, and then falls straight to zero.
+        rising, falling = (step + 1) / (0.03 * schedule.steps), (1 - step / schedule.steps) / 0.8
+        rate = schedule.rate * min(rising, 1, falling)
+        if name.endswith(_MUON_LAYERS):
+            direction = _orthogonalise(gradient.lerp_(momentum, _MOMENTUM))
             weight.mul_(1 - rate * schedule.decay).sub_(direction, alpha=rate)
-        else:
-            _adam_step(weight, gradient, momentum, tensors[f"squares/{name}"], rate, step)
+        else:  # Adam
+            squares = tensors[f"squares/{name}"].lerp_(gradient.square(), 1 - _SQUARES)
+            unbiased = (1 - _SQUARES ** (step + 1)) ** 0.5 / (1 - _MOMENTUM ** (step + 1))
+            weight.addcdiv_(momentum, squares.sqrt().add_(1e-9), value=-unbiased * rate / 5)
 
     shards = list(split_rows(schedule.batch, schedule.shard))
     saved_at = time.monotonic()
-    with _one_core_each(len(shards)) as pool:
+    with _start_threads(len(shards)) as pool:
         for step in range(done, schedule.steps):
-            parts = pool.map(partial(gradients, loss_at(step), step), shards)
+            parts = pool.map(partial(differentiate, make_loss(step), step), shards)
             list(pool.map(partial(update, step), weights, zip(*parts, strict=True)))
             last = step + 1 == schedule.steps
             if checkpoint and (last or time.monotonic() - saved_at >= SAVE_SECONDS):
@@ -128,20 +124,8 @@ def train(
     network.eval()
 
 
-def _is_muon(name: str) -> bool:
-    return name.endswith(_MUON_LAYERS)
-
-
-def _adam_step(
-    weight: Tensor, gradient: Tensor, momentum: Tensor, squares: Tensor, rate: float, step: int
-) -> None:
-    squares.lerp_(gradient.square(), 1 - _SQUARES)
-    unbiased = (1 - _SQUARES ** (step + 1)) ** 0.5 / (1 - _MOMENTUM ** (step + 1))
-    weight.addcdiv_(momentum, squares.sqrt().add_(1e-9), value=-unbiased * rate / 5)
-
-
-def _orthogonalised(kernel: Tensor) -> Tensor:
-    """Jordan et al.'s Muon direction: singular values near 1, by Newton-Schulz iteration."""
+def _orthogonalise(kernel: Tensor) -> Tensor:
+    """Bring the singular values near 1 by Newton-Schulz iteration, as Jordan et al.'s Muon does."""
     channels_last = kernel.permute(0, 2, 3, 1)
     matrix = (channels_last.flatten(1) / (kernel.norm() + 1e-12)).to(FAST_TYPE)
     for _ in range(5):
@@ -152,9 +136,9 @@ def _orthogonalised(kernel: Tensor) -> Tensor:
 
 
 @contextmanager
-def _one_core_each(shards: int) -> Iterator[ThreadPoolExecutor]:
-    """Whole shards side by side scale better than split convolutions, and make the model
-    the same for any number of cores."""
+def _start_threads(shards: int) -> Iterator[ThreadPoolExecutor]:
+    """Yield a thread for each shard: that scales better than splitting each convolution, and
+    makes the model the same for any number of cores."""
     # Not PyTorch's own count: starting a local Dask cluster sets OMP_NUM_THREADS=1 in its driver.
     cores, threads = os.cpu_count() or 1, torch.get_num_threads()
     torch.set_num_threads(1)
