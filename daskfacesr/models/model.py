@@ -74,6 +74,8 @@ class Model:
     """What tables call the bank, or the file of an outside model."""
     strength: float = 1.0
     device: str = "cpu"
+    stored_digest: str = ""
+    """The digest of a migrated model's stored arrays, by which unfinished runs know it."""
 
     @classmethod
     def fit(cls, method: Method, pairs: Pairs) -> "Model":
@@ -140,7 +142,7 @@ class Model:
         for name, values in sorted(self.arrays.items()):
             digest.update(f"{name}{values.shape}{values.dtype}".encode())
             digest.update(np.ascontiguousarray(values).data)
-        return digest.hexdigest()[:16]
+        return self.stored_digest or digest.hexdigest()[:16]
 
     def output_size(self, size: Size) -> Size | None:
         """Return the size of what it makes from faces of `size`, or None if it cannot take them."""
