@@ -1,15 +1,12 @@
 """What can go wrong. Each message gives the thing, the value and the way out."""
 
 import re
-from collections.abc import Callable
-from functools import wraps
-from typing import ParamSpec, TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 # Not in a path or a quoted value, which are the user's own text.
 _FLAG = re.compile(r"(?<![^\s(])--([a-z][a-z-]*[a-z])(?![\w/-]|\.\w)")
-COMMAND = re.compile(
+_COMMAND = re.compile(
     r"(?<![^\s(])(?:(?:python -m )?jobs\.|daskfacesr )"
     r"(restore|hallucinate|fit|ingest|export|status|compare|report)(?![\w/-]|\.\w)"
 )
@@ -30,11 +27,9 @@ class Problem(Exception):
     def __str__(self) -> str:
         """Messages are written once, for the command line, and reworded for a Python caller."""
         text = super().__str__()
-        return (
-            COMMAND.sub(r"daskfacesr.\1", _FLAG.sub(_spell_as_keyword, text))
-            if self.for_python
-            else text
-        )
+        if self.for_python:
+            return _COMMAND.sub(r"daskfacesr.\1", _FLAG.sub(_spell_as_keyword, text))
+        return _COMMAND.sub(r"daskfacesr \1", text)
 
 
 class Refused(Problem, ValueError):
@@ -51,18 +46,14 @@ class BadImage(Exception):
     """One file cannot become a face. The message is its row's status; the job goes on."""
 
 
-def reword_errors(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+@contextmanager
+def reword_errors() -> Iterator[None]:
     """Make a public function's errors say `overwrite=True` where a command's say --overwrite."""
-
-    @wraps(function)
-    def calling(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        try:
-            return function(*arguments, **keywords)
-        except Problem as problem:
-            problem.for_python = True
-            raise
-
-    return calling
+    try:
+        yield
+    except Problem as problem:
+        problem.for_python = True
+        raise
 
 
 def _spell_as_keyword(flag: re.Match[str]) -> str:

@@ -39,13 +39,9 @@ class RunOptions:
         host, _, port = (self.dashboard_address or "host:0").rpartition(":")
         if not host or not port.isdecimal() or int(port) > 65535:
             raise Refused(f"--dashboard-address is {self.dashboard_address}. Give HOST:PORT.")
-        if report := self.performance_report:
-            require_new_file(report, self.overwrite)
-
-
-def require_new_file(path: str | os.PathLike[str], overwrite: bool) -> None:
-    """Refuse a path at which no file can be written, or where one would be replaced unasked."""
-    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.abspath(path))):
-        raise Refused(f"Cannot write the file {path}. Name a file in a folder that exists.")
-    if os.path.lexists(path) and not overwrite:
-        raise Refused(f"{path} exists. Choose another name, or add --overwrite to replace it.")
+        if not (report := self.performance_report):
+            return
+        if os.path.isdir(report) or not os.path.isdir(os.path.dirname(os.path.abspath(report))):
+            raise Refused(f"Cannot write the file {report}. Name a file in a folder that exists.")
+        if os.path.lexists(report) and not self.overwrite:
+            raise Refused(f"{report} exists. Choose another name, or add --overwrite.")

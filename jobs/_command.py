@@ -17,7 +17,7 @@ import click
 
 from daskfacesr import __version__
 from daskfacesr.console import escape_controls, log
-from daskfacesr.errors import COMMAND, Problem, RunFailed
+from daskfacesr.errors import Problem, RunFailed
 from daskfacesr.methods.catalog import METHODS
 from daskfacesr.methods.method import Method
 from daskfacesr.methods.outside import Outside
@@ -130,8 +130,7 @@ def _run(function: Callable[..., int], **arguments: Any) -> NoReturn:
 
 def _fail(problem: Problem) -> NoReturn:
     problem.for_python = False
-    message = COMMAND.sub(r"daskfacesr \1", escape_controls(str(problem)))
-    click.echo(f"Error: {message}", err=True)
+    click.echo(f"Error: {escape_controls(str(problem))}", err=True)
     sys.stdout.flush()
     # Everything is closed by now, but a thread that is stuck in a read would hold up the exit.
     os._exit(problem.exit_code)

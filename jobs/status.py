@@ -1,6 +1,7 @@
 """python -m jobs.status"""
 
 import json
+from dataclasses import asdict
 
 import click
 
@@ -26,7 +27,7 @@ def main(store: str, verify: bool, as_json: bool) -> int:
         log.setLevel("ERROR")
     found = daskfacesr.status(store, verify=verify)
     lines = escape_controls("\n".join(found.lines()))
-    click.echo(json.dumps(found.as_dict(), indent=2) if as_json else lines)
+    click.echo(json.dumps(asdict(found), indent=2) if as_json else lines)
     return found.exit_code
 
 

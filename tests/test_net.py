@@ -20,7 +20,7 @@ from daskfacesr.methods.net import Net
 from daskfacesr.methods.network import aligned_training, export, trainer
 from daskfacesr.methods.network.modules import AlignedNetwork, tensor
 from daskfacesr.methods.network.running import make_runner
-from daskfacesr.store.migrations import upgraded_net
+from daskfacesr.store.migrations import upgrade_net
 from tests.samples import farthest
 
 SMALL_NET = {"steps": 500, "channels": 16, "blocks": 2}
@@ -80,7 +80,7 @@ def test_every_member_learns_and_gates_only_where_the_degradation_varies(bank):
 def test_a_format_1_network_gives_the_pixels_that_it_gave(degradation):
     with np.load(FORMAT_1) as file:
         old = {key.split("/")[1]: file[key] for key in file if key.startswith(degradation)}
-    arrays = upgraded_net(old)
+    arrays = upgrade_net(old)
     assert arrays.keys() == {"onnx", "small", "restored"}
     assert farthest(Net().bind(arrays)(old["small"]), old["restored"]) <= 1
 
@@ -92,7 +92,7 @@ sys.modules["torch"] = None
 import numpy, daskfacesr
 import daskfacesr.store.migrations
 with numpy.load(sys.argv[2]) as old:
-    daskfacesr.store.migrations.upgraded_net({k[4:]: old[k] for k in old if k[:4] == "box/"})
+    daskfacesr.store.migrations.upgrade_net({k[4:]: old[k] for k in old if k[:4] == "box/"})
 from daskfacesr.models.ready import ready_model
 for model in daskfacesr.load_model(sys.argv[1]), ready_model():
     print(model(numpy.zeros((1, 14, 11), "uint8")).shape)

@@ -59,7 +59,7 @@ class Comparison:
     exit_code: int
 
 
-@reword_errors
+@reword_errors()
 def compare(
     truth: Any,
     output: PathLike,

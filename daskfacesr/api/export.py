@@ -11,7 +11,7 @@ from daskfacesr.sinks import SINKS, ExportFolder, check_options, write_export
 from daskfacesr.store.store import Store
 
 
-@reword_errors
+@reword_errors()
 def export(
     store: PathLike,
     folder: PathLike,

@@ -16,7 +16,7 @@ from daskfacesr.pipeline.fitting import Fit, claim_model, open_bank
 from daskfacesr.pipeline.inputs import Opener, parse_input, require_apart
 
 
-@reword_errors
+@reword_errors()
 def fit(
     bank: Any,
     model: PathLike | None = None,

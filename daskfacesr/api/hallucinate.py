@@ -26,7 +26,7 @@ from daskfacesr.pipeline.summary import Summary, describe_faces, describe_scores
 from daskfacesr.sinks import ExportFolder, FolderSink, PhotoSink, check_options
 
 
-@reword_errors
+@reword_errors()
 def hallucinate(
     input: Any,
     output: PathLike,

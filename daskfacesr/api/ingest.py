@@ -21,7 +21,7 @@ from daskfacesr.pipeline.summary import Summary, describe_vanished, log_lines
 ALIGNED_SIZE = Size(120, 100)
 
 
-@reword_errors
+@reword_errors()
 def ingest(
     source: PathLike | list[PathLike],
     output: PathLike,

@@ -40,7 +40,7 @@ class FinishedStore:
         return dict(self.table.attributes["settings"])
 
 
-@reword_errors
+@reword_errors()
 def open(store: PathLike) -> FinishedStore:
     """Open a finished result or face store. An unfinished one is refused.
 
@@ -66,7 +66,7 @@ def open(store: PathLike) -> FinishedStore:
     return FinishedStore(Store.open_finished(find_store(location) or location, "result", "faces"))
 
 
-@reword_errors
+@reword_errors()
 def load_model(
     path: Any = None,
     *,

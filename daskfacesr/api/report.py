@@ -29,7 +29,7 @@ _LOOK = 1 << 20
 """The bytes at each end of a file in which a report's marks lie."""
 
 
-@reword_errors
+@reword_errors()
 def report(
     results: PathLike | Sequence[PathLike],
     output: PathLike,

@@ -21,11 +21,10 @@ from daskfacesr.pipeline.summary import Summary, describe_faces, format_bytes
 from daskfacesr.reporting.gallery import GallerySink
 from daskfacesr.sinks import ExportFolder, check_options
 from daskfacesr.sinks.sink import SAME_FORMAT
+from daskfacesr.store.groups import RESTORED_FACES
 
-STORES = ".daskfacesr"
 
-
-@reword_errors
+@reword_errors()
 def restore(
     pictures: Any,
     output: PathLike,
@@ -75,9 +74,9 @@ def restore(
             f"{out} is named like a file, but the output is a folder, in which each picture keeps "
             f"its own name. Choose a name such as {out.name.partition('.')[0] or 'restored'}/."
         )
-    folder, stores = ExportFolder(out), out / STORES
+    folder, result = ExportFolder(out), out / RESTORED_FACES
     folder.require_apart(filter(None, [input_root(given)]))
-    require_apart(stores, given)
+    require_apart(stores := result.parent, given)
 
     if scale != "auto" and not isinstance(scale, int):
         raise Refused(f"--scale is {scale!r}. Choose auto, 1, 2, 3, 4 or 8.")
@@ -96,7 +95,7 @@ def restore(
     job = partial(Job, input=given, step=step, finder=finder, prune=prune)
     export, is_new = Export(folder, GallerySink, SAME_FORMAT, metadata), not out.exists()
     try:
-        summary = run_job(job, stores / "faces.zarr", export, None, options, dry_run)
+        summary = run_job(job, result, export, None, options, dry_run)
     finally:  # a refusal leaves nothing behind
         for empty in [stores, out] if is_new else [stores]:
             empty.remove_if_empty()

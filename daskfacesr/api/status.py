@@ -2,7 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -12,6 +12,7 @@ from daskfacesr.io.location import Location, PathLike
 from daskfacesr.pipeline.leave_one_out import HeldOutFolds
 from daskfacesr.pipeline.summary import SOME_FACES_FAILED, describe_failures, describe_scores
 from daskfacesr.store import groups
+from daskfacesr.store.groups import RESTORED_FACES
 from daskfacesr.store.models import read_model
 from daskfacesr.store.receipts import Receipt, Tally
 from daskfacesr.store.staging import Staging
@@ -47,9 +48,6 @@ class Status:
         if not self.finished:
             return RunFailed.exit_code
         return SOME_FACES_FAILED if self.faces_failed else 0
-
-    def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
     def lines(self) -> list[str]:
         """Return the text that the command prints."""
@@ -92,7 +90,7 @@ class Status:
         return lines
 
 
-@reword_errors
+@reword_errors()
 def status(store: PathLike, *, verify: bool = False) -> Status:
     """Say how far a store is, from the store alone.
 
@@ -112,7 +110,7 @@ def status(store: PathLike, *, verify: bool = False) -> Status:
     (True, 8)
     """
     location = Location.parse(store)
-    if (inner := location / ".daskfacesr/faces.zarr").exists() or inner.beside("photos").exists():
+    if (inner := location / RESTORED_FACES).exists() or inner.beside("photos").exists():
         location = inner  # a folder that `restore` writes
     attributes = groups.read_attributes(location)
     beside = [location.beside(role) for role in ("photos", "input", "bank")]
@@ -137,12 +135,17 @@ def _read_status(location: Location, verify: bool) -> Status:
         return Status(location.url, "model", True, read_model(location).settings())
     table = Store(location, attributes)
     signed = {index: r for index, r in table.book.all().items() if index in table.chunks}
-    receipts = _find_intact(table) if verify else table.receipts
+    receipts = _verify(table) if verify else table.receipts
     damaged = sorted(signed.keys() - receipts.keys())
     if verify and damaged:
-        _discard_damaged(table, [signed[index] for index in damaged])
+        with groups.claim(location, attributes["kind"]):
+            Staging(location).finish()
+            now = Store.open(location, attributes["kind"])
+            # A run may have rewritten some of them meanwhile.
+            if still := [index for index in damaged if now.book.get(index) == signed[index]]:
+                now.reopen().book.discard(still)
     receipts = {index: r for index, r in receipts.items() if table.is_done(index)}
-    tally = Tally.of(receipts.values())
+    tally = Tally.of(receipts)
     latest = max(receipts.values(), key=lambda receipt: receipt.finished, default=None)
     run = [receipt for receipt in receipts.values() if latest and receipt.run_id == latest.run_id]
     seconds = latest.finished - min(receipt.started for receipt in run) if latest else 0
@@ -165,7 +168,8 @@ def _read_status(location: Location, verify: bool) -> Status:
     )
 
 
-def _find_intact(table: Store) -> dict[int, Receipt]:
+def _verify(table: Store) -> dict[int, Receipt]:
+    """Decode every chunk, and return the receipts of those that are intact."""
     intact, receipts = {}, table.receipts.values()
     with (
         ThreadPoolExecutor(os.cpu_count()) as pool,
@@ -177,12 +181,3 @@ def _find_intact(table: Store) -> dict[int, Receipt]:
                 intact[receipt.index] = receipt
             show(done)
     return intact
-
-
-def _discard_damaged(table: Store, damaged: list[Receipt]) -> None:
-    """Discard these receipts under the lease, except any that a run has rewritten meanwhile."""
-    with groups.claim(table.location, table.attributes["kind"]):
-        Staging(table.location).finish()
-        table = Store.open(table.location, table.attributes["kind"])
-        if still := [r.index for r in damaged if table.book.get(r.index) == r]:
-            table.reopen().book.discard(still)

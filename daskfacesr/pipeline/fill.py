@@ -16,7 +16,7 @@ from daskfacesr.io.source import OK, Columns, Rows
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.arrays import PENDING, DamagedChunk
 from daskfacesr.store.chunk_writer import Batch, ChunkWriter
-from daskfacesr.store.receipts import Receipt, Tally, added
+from daskfacesr.store.receipts import Receipt, Tally
 from daskfacesr.store.staging import Staging
 from daskfacesr.store.store import Store
 
@@ -113,28 +113,13 @@ class Filler(Generic[Item]):
             with watch("write"):
                 writer.finish()
             with watch("write"):  # a phase of its own, so that an abandoned attempt signs nothing
-                return writer.sign(_make_receipt(writer, chunk.input_version, watch))
+                return writer.sign(chunk.input_version, watch.started, watch.seconds)
         except DamagedChunk:
             store.book.discard([index])
             raise RunFailed(
                 f"Chunk {index} of {store.location} was damaged. Run the same command again, "
                 "which redoes it."
             ) from None
-
-
-def _make_receipt(writer: ChunkWriter, input_version: str, watch: Stopwatch) -> Receipt:
-    store, columns = writer.table, writer.columns
-    ok = columns["status"] == OK
-    scores = {name: columns[name][ok] for name in store.schema.scores}
-    return replace(
-        Receipt.of(writer.index, store.book.store_id, store.run_id, columns, watch.started),
-        seconds=added(writer.old.seconds if writer.old else {}, watch.seconds),
-        sums={name: float(np.nansum(values, dtype=float)) for name, values in scores.items()},
-        unscored={name: n for name, values in scores.items() if (n := int(np.isnan(values).sum()))},
-        input_version=input_version,
-        computed=writer.computed,
-        pending=int((columns["status"] == PENDING).sum()),
-    )
 
 
 def is_settled(store: Store, index: int, input_version: str) -> bool:
@@ -146,9 +131,8 @@ def is_settled(store: Store, index: int, input_version: str) -> bool:
 def fill(step: Step[Any], store: Store, tasks: Tasks, cluster: Cluster) -> Summary:
     """Bring the chunks in `tasks` up to date, and mark the store as finished."""
     with cluster.share(step):  # it holds the model, which both checking and writing need
-        return _write_tasks(
-            step, store, find_stale_tasks(Filler(step, store), tasks, cluster), cluster
-        )
+        stale = find_stale_tasks(Filler(step, store), tasks, cluster)
+        return _write_tasks(step, store, stale, cluster)
 
 
 def _write_tasks(step: Step[Any], store: Store, tasks: Tasks, cluster: Cluster) -> Summary:
@@ -156,22 +140,21 @@ def _write_tasks(step: Step[Any], store: Store, tasks: Tasks, cluster: Cluster) 
     done = {index: receipt for index, receipt in store.receipts.items() if index not in stale}
     if tasks:
         if done:
-            log.info(
-                "%s of %s already done.", f"{len(done):,}", pluralize(len(store.chunks), "chunk")
-            )
+            chunks = pluralize(len(store.chunks), "chunk")
+            log.info("%s of %s already done.", f"{len(done):,}", chunks)
         # Files that are missing or cut short must not pass for rows that can be kept.
         store.book.discard(set(store.book.indices()) - store.receipts.keys())
         store = store.reopen()
     filler = Filler(step, store)
 
-    def write() -> Iterator[Receipt]:
+    def write() -> Iterator[tuple[int, Receipt]]:
         killers = 0
         for task, result in cluster.map(step.label, filler.write, tasks):
             if isinstance(result, Crashed):
                 if (killers := killers + len(tasks[task])) == len(store.chunks) > 1:
                     raise explain_crash(f"Every chunk of {store} kills the workers that run it")
                 result = cluster.map_all("give-up", filler.give_up, {task: tasks[task]})[task]
-            yield from result
+            yield from ((receipt.index, receipt) for receipt in result)
 
     unit = "photos" if store.attributes["kind"] == "photos" else "faces"
     summary = track_progress(step.label, store.location, store.count, done, write(), cluster, unit)
@@ -212,13 +195,13 @@ def track_progress(
     label: str,
     output: Location,
     total: int,
-    done: Mapping[int, Receipt],
-    receipts: Iterable[Receipt],
+    done: Mapping[int, Tally],
+    tallies: Iterable[tuple[int, Tally]],
     cluster: Cluster,
     unit: str = "faces",
 ) -> Summary:
-    """Show the progress of `receipts`, here and on the dashboard, and add them to `done`."""
-    tally, new = Tally.of(done.values()), []
+    """Show the progress of the chunks in `tallies`, here and on the dashboard, and sum all up."""
+    tally, new = Tally.of(done), {}
     cluster.scale_for(total - tally.faces)
 
     def read_gauges() -> dict[str, float]:
@@ -230,23 +213,14 @@ def track_progress(
         cluster.publish_gauges(label, output.name, read_gauges),
         show_progress(label, total, unit, tally.faces) as show,
     ):
-        for receipt in receipts:
-            new.append(receipt)
-            tally.add(receipt)
+        for index, each in tallies:
+            new[index] = each
+            tally += each
             show(tally.faces)
-    seconds = time.monotonic() - began
-    tally = Tally.of([*done.values(), *new])
-    computed = [receipt.computed for receipt in new if receipt.computed]
-    return Summary(
-        output.url,
-        tally.faces,
-        tally.failed,
-        len(computed),
-        seconds,
-        tally.means,
-        sum(computed),
-        tally.failures,
-    )
+    seconds, tally = time.monotonic() - began, Tally.of({**done, **new})
+    computed = [each.computed for each in new.values() if each.computed]
+    counts = tally.faces, tally.failed, len(computed)
+    return Summary(output.url, *counts, seconds, tally.means, sum(computed), tally.failures)
 
 
 @dataclass(frozen=True)

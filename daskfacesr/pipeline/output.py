@@ -1,6 +1,5 @@
-"""A store that a job is about to write: whether its contents can go on, and at what shape."""
+"""A store that a job is about to write: whether its rows can stay, and moving them if need be."""
 
-import uuid
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -101,16 +100,14 @@ class Output:
         if not (table := self.table):
             identity = groups.clear(self.location, self.kind, [schema.pixels, *schema.columns])
             layout = schema.attributes(count) | {"chunk_size": chunk_size, "created": True}
-            asked = {"asked_chunk_size": cluster.options.chunk_size, "run_id": uuid.uuid4().hex}
-            table = Store(self.location, identity | attributes | layout | asked | {"summary": None})
-            table.save()
-            return table
+            asked = {"asked_chunk_size": cluster.options.chunk_size}
+            return Store(self.location, identity | attributes | layout).reopen(**asked)
         if asked_before := table.attributes.get("asked_chunk_size"):
             chunk_size = cap(min(asked_before, count))
         if count <= table.count or chunk_size < _OUTGROWN * table.chunk_size:
             chunk_size = cap(table.chunk_size)
         if order is not None or (schema.shape, chunk_size) != (table.shape, table.chunk_size):
-            table = rebuilt(table, schema, chunk_size, order, cluster)
+            table = _rebuild(table, schema, chunk_size, order, cluster)
         if count != table.count:
             # Left by a run that was killed just after it had removed rows.
             table.book.discard(set(table.book.indices()) - set(table.chunks))
@@ -198,23 +195,23 @@ class Copy:
         return {}
 
 
-def add_prefix(table: Store, prefix: str, cluster: Cluster, **attributes: object) -> Store:
+def add_prefix(table: Store, folder: str, cluster: Cluster, **attributes: object) -> Store:
     """Put a folder before every name, and set `attributes`, in one step that a kill cannot split.
 
     The attribute `prefix` holds all that was ever added, so that a result can follow its input.
     """
-    attributes["prefix"] = prefix + (table.attributes.get("prefix") or "")
-    return rebuilt(table, table.schema, table.chunk_size, None, cluster, prefix, attributes)
+    attributes["prefix"] = folder + (table.attributes.get("prefix") or "")
+    return _rebuild(table, table.schema, table.chunk_size, None, cluster, folder, **attributes)
 
 
-def rebuilt(
+def _rebuild(
     table: Store,
     schema: Schema,
     chunk_size: int,
     order: Array | None,
     cluster: Cluster,
-    prefix: str = "",
-    attributes: dict[str, object] | None = None,
+    folder: str = "",
+    **attributes: object,
 ) -> Store:
     """Return the store with its rows in `order`. The old rows stay until the new ones are whole."""
     table = table.reopen()
@@ -226,16 +223,15 @@ def rebuilt(
 
     staging = Staging(table.location, "all")
     layout = schema.attributes(len(order)) | {"chunk_size": chunk_size}
-    new = Store(staging.begin(), table.attributes | layout | (attributes or {}))
-    new.save()
+    new = Store(staging.begin(), table.attributes).update(**layout, **attributes)
     same_layout = (new.shape, new.chunk_size) == (table.shape, table.chunk_size)
 
     def stays(index: int) -> bool:
         rows = table.rows(index)
         return same_layout and np.array_equal(order[rows], np.arange(rows.start, rows.stop))
 
-    first = 0 if prefix else len(list(takewhile(stays, table.chunks)))
+    first = 0 if folder else len(list(takewhile(stays, table.chunks)))
     chunks = {index: [Chunk(index, order[new.rows(index)])] for index in new.chunks[first:]}
-    cluster.map_all("copy", Filler(Copy(table, prefix), new).write, chunks)
+    cluster.map_all("copy", Filler(Copy(table, folder), new).write, chunks)
     staging.commit(new.location, [] if same_layout else table.attributes["members"])
     return Store(table.location, new.attributes)

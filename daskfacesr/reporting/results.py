@@ -50,7 +50,7 @@ class Result:
 
     @cached_property
     def tally(self) -> Tally:
-        return Tally.of(self.store.receipts.values())
+        return Tally.of(self.store.receipts)
 
     @cached_property
     def names(self) -> Array:

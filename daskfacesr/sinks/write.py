@@ -23,7 +23,7 @@ from daskfacesr.pipeline.fill import track_progress
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.sinks.export_folder import UNMEASURED, ExportFolder, in_the_way
 from daskfacesr.sinks.sink import Plan, Rendered, Sink
-from daskfacesr.store.receipts import Receipt
+from daskfacesr.store.receipts import Tally
 
 _BATCH_BYTES = 8 << 20
 _REMOVALS_A_TASK = 1000
@@ -213,12 +213,12 @@ def _write_files(
     failures: dict[str, str] = {}
     remarks: set[str] = set()
 
-    def make_receipt(task: int, failures: Mapping[str, str]) -> Receipt:
+    def make_receipt(task: int, failures: Mapping[str, str]) -> Tally:
         rows = items_of_task.get(task, [])
         items = {name: plan.items[name][rows] for name in ("name", "status", "file")}
-        return Receipt.of(task, "", "", _fail(items, failures), 0)
+        return Tally.count(_fail(items, failures))
 
-    def receipts() -> Iterator[Receipt]:
+    def receipts() -> Iterator[tuple[int, Tally]]:
         for task, result in cluster.map("export", writer.write, dict(iter(todo.groupby("task")))):
             if isinstance(result, Crashed):
                 raise explain_crash(f"Chunk {task} of {store} kills every worker that exports it")
@@ -226,7 +226,7 @@ def _write_files(
             failures.update(result.failures)
             remarks.update(result.remarks)
             receipt = make_receipt(task, result.failures)
-            yield replace(receipt, computed=receipt.faces - receipt.failed)
+            yield task, replace(receipt, computed=receipt.ok)
 
     store, total, unit = writer.sink.store, len(plan.files), f"{writer.sink.unit}s"
     if 0 < len(todo) < total:

@@ -5,7 +5,7 @@ import os
 import struct
 import warnings
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -86,13 +86,10 @@ class Schema:
             return PENDING if name == "status" else ""
         return np.nan if kind.startswith("float") else 0
 
-    def blank(self, count: int) -> Columns:
-        return {
-            name: np.full(
-                count, self.fill_value(name), np.dtypes.StringDType() if kind == TEXT else kind
-            )
-            for name, kind in self.columns.items()
-        }
+    def blank(self, count: int, names: Iterable[str] | None = None) -> Columns:
+        """Return these columns, or all of them, with their fill value in each of `count` rows."""
+        kinds = {name: "T" if kind == TEXT else kind for name, kind in self.columns.items()}
+        return {name: np.full(count, self.fill_value(name), kinds[name]) for name in names or kinds}
 
 
 def cap_chunk_size(chunk_size: int, row_bytes: Array) -> int:

@@ -1,5 +1,6 @@
 """Writing one chunk of a store: new rows over the ones it had, and the receipt last."""
 
+import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,9 +8,9 @@ import numpy as np
 from daskfacesr.imaging.arrays import Array
 from daskfacesr.imaging.color import with_channels
 from daskfacesr.io.source import Columns, Images
-from daskfacesr.store.arrays import SHAPE_COLUMNS, ChunkArrays, checksum_pixels
+from daskfacesr.store.arrays import PENDING, SHAPE_COLUMNS, ChunkArrays, checksum_pixels
 from daskfacesr.store.groups import BOOKKEEPING
-from daskfacesr.store.receipts import Receipt
+from daskfacesr.store.receipts import Receipt, add_by_name
 from daskfacesr.store.staging import Staging
 from daskfacesr.store.store import Store
 
@@ -33,9 +34,7 @@ class ChunkWriter:
         self.count = span.stop - span.start
         # zarr stores a last chunk at full length too, and would copy a shorter one to pad it.
         self._padded = table.schema.blank(size)
-        self._pixels: Array = (
-            np.zeros((size, *table.shape), np.uint8) if table.shape else np.full(size, b"", object)
-        )
+        self._pixels = np.empty((size, *(table.shape or ())), np.uint8 if table.shape else object)
         self._is_new = np.zeros(size, bool)
         self.columns = {name: values[: self.count] for name, values in self._padded.items()}
         if old:
@@ -44,11 +43,6 @@ class ChunkWriter:
         self._staging = Staging(table.location, str(index))
         # Rows whose source has vanished exist only here, so they are never written over.
         self._target = self._staging.begin() if old else table.location
-
-    @property
-    def computed(self) -> int:
-        """How many rows were given new images."""
-        return int(self._is_new.sum())
 
     def add(self, batch: Batch) -> None:
         if not len(batch.rows):
@@ -65,6 +59,7 @@ class ChunkWriter:
     def finish(self) -> None:
         """Write every file but the receipt."""
         table, index = self.table, self.index
+        self._pixels[~self._is_new] = 0 if table.shape else b""
         if self.old and (kept := np.flatnonzero(~self._is_new[: self.old.faces])).size:
             self._pixels[kept] = table.chunk_pixels(self.old)[kept]
         table.require_visible()
@@ -73,17 +68,30 @@ class ChunkWriter:
         sizes = self._target.map(lambda name: arrays.write(name, index, values[name]), values)
         self._sizes = {arrays.key(name, index): n for name, n in zip(values, sizes, strict=True)}
 
-    def sign(self, receipt: Receipt) -> Receipt:
-        """Complete `receipt` with what was written, and make the chunk count."""
-        checksum = checksum_pixels(self._pixels[: self.count], self.table.chunk_size)
-        receipt = replace(receipt, sizes=self._sizes, pixels_crc=checksum)
+    def sign(self, input_version: str, started: float, seconds: dict[str, float]) -> Receipt:
+        """Write the receipt, which makes the chunk count."""
+        receipt = Receipt.count(
+            self.columns,
+            self.table.schema.scores,
+            index=self.index,
+            store_id=self.table.book.store_id,
+            run_id=self.table.run_id,
+            started=started,
+            finished=time.time(),
+            seconds=add_by_name(self.old.seconds if self.old else {}, seconds),
+            sizes=self._sizes,
+            pixels_crc=checksum_pixels(self._pixels[: self.count], self.table.chunk_size),
+            input_version=input_version,
+            computed=int(self._is_new.sum()),
+            pending=int((self.columns["status"] == PENDING).sum()),
+        )
         replace(self.table.book, folder=self._target / BOOKKEEPING).put(receipt)
         if self.old:
             self._staging.commit(self._target)
         return receipt
 
     def _put_images(self, rows: Array, images: Images) -> None:
-        """An empty image stands for none, which is black in a store of one shape."""
+        """Store images. An empty one stands for none, which is black in a store of one shape."""
         if not (shape := self.table.shape):
             self._pixels[rows] = np.array([image.tobytes() for image in images], object)
             shapes = [(*image.shape, 1)[:3] if image.size else (0, 0, 0) for image in images]

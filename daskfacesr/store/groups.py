@@ -1,6 +1,7 @@
 """The zarr group at the root of every store: recognising it, claiming it and replacing it."""
 
 import json
+import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -16,7 +17,10 @@ FORMAT_VERSION = 2
 BOOKKEEPING = "receipts"
 """The sub-folder for everything in a store that is not an array."""
 SPOOL, SHARDS, CHECKPOINT, _LEASE = "unpacked", "shards", "checkpoint", "lease"
+RESTORED_FACES = ".daskfacesr/faces.zarr"
+"""Where `restore` keeps its result, within its output folder."""
 _BEFORE_THE_ROOT = (_LEASE, SPOOL, SHARDS, CHECKPOINT)
+_TRACE = re.compile("|".join([*_BEFORE_THE_ROOT, r"[0-9a-f]{32}\.partial$"]))
 _GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 Attributes = dict[str, Any]
@@ -39,7 +43,7 @@ def read_attributes(location: Location) -> Attributes | None:
     if has_rows and not (location / BOOKKEEPING).exists():
         return None
     if attributes.get("format_version") == 1:
-        return migrations.upgraded_attributes(attributes) | {"format_version": FORMAT_VERSION}
+        return migrations.upgrade_attributes(attributes) | {"format_version": FORMAT_VERSION}
     if attributes.get("format_version") != FORMAT_VERSION:
         raise Refused(
             f"{location} has format version {attributes.get('format_version')}, and this "
@@ -65,7 +69,9 @@ def find_earlier(location: Location, kind: str) -> Attributes | None:
     """Return the attributes of an earlier output of this kind, or None if the place is free."""
     attributes = read_attributes(location)
     if attributes is None:
-        if location.is_file() or not _holds_only_our_traces(location):
+        # A run that was killed before it wrote a root leaves only such traces.
+        is_ours = all(map(_TRACE.match, (location / BOOKKEEPING).children()))
+        if location.is_file() or not is_ours or set(location.children()) - {BOOKKEEPING}:
             raise Refused(
                 f"{location} exists and is not a daskfacesr store, so it is left alone, even "
                 "with --overwrite. Choose another output."
@@ -142,15 +148,3 @@ def _require_own_side_stores(location: Location) -> None:
     shared = (older.beside(role) == location.beside(role) for role in SIDE_STORES)
     if older != location and any(shared) and read_attributes(older):
         raise Refused(f"{location} would use the side stores of {older}. Choose another output.")
-
-
-def _holds_only_our_traces(location: Location) -> bool:
-    """Tell whether all that is here was left by a run that was killed before it wrote a root."""
-    inside = (location / BOOKKEEPING).children()
-    return set(location.children()) <= {BOOKKEEPING} and all(
-        name.startswith(_BEFORE_THE_ROOT) or _is_our_temporary(name) for name in inside
-    )
-
-
-def _is_our_temporary(name: str) -> bool:
-    return name.endswith(".partial") and len(name) == 32 + len(".partial")

@@ -20,17 +20,10 @@ _MIRROR = "Slice({}, last, before_first, columns, last)"
 _SAME = 'Conv<auto_pad="SAME_UPPER">'
 
 
-def upgraded_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
+def upgrade_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     if attributes["kind"] == "model":
         return attributes | {"from_format_1": True}
     return attributes | {"columns": {}}
-
-
-def upgraded_arrays(attributes: dict[str, Any], arrays: Arrays) -> Arrays:
-    settings = attributes["settings"]
-    if not attributes.get("from_format_1") or settings["method"] != "net":
-        return arrays
-    return upgraded_net(arrays)
 
 
 def is_export_in_progress(work: Location) -> bool:
@@ -38,7 +31,7 @@ def is_export_in_progress(work: Location) -> bool:
     return note.is_file() and note.read() == b"Run the same jobs.export command again to finish.\n"
 
 
-def upgraded_net(arrays: Arrays) -> Arrays:
+def upgrade_net(arrays: Arrays) -> Arrays:
     """Return the same network, in float32: 8 bits would need the bank, and change the pixels.
 
     Arrays that are not the network's pass through.

@@ -1,5 +1,6 @@
 """A model on disk: named arrays and plain attributes, never a pickle."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,8 @@ def read_model(location: Location) -> Model:
     model = Model.from_settings(recipe, settings, arrays, template)
     if model.digest != attributes["digest"]:
         raise damaged
-    if (upgraded := migrations.upgraded_arrays(attributes, arrays)) is not arrays:
-        model = Model.from_settings(recipe, settings, upgraded, template)
+    if attributes.get("from_format_1") and settings["method"] == "net":
+        model = replace(model, arrays=migrations.upgrade_net(arrays))
         vars(model)["digest"] = attributes["digest"]  # the name that unfinished runs know it by
     vars(model)["bank_name"] = attributes.get("bank_name", "")  # a copy would lose its digest
     return model

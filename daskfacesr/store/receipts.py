@@ -1,12 +1,11 @@
 """The proof that a chunk is done. It is written last, and a chunk without one does not count."""
 
 import json
-import time
 import uuid
 import zlib
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,42 +15,83 @@ from daskfacesr.io.source import OK, Columns
 LISTED_FAILURES = 5
 
 
-@dataclass(frozen=True)
-class Receipt:
+@dataclass(frozen=True, kw_only=True)
+class Tally:
+    """The totals of some rows. Tallies add up."""
+
+    faces: int = 0
+    failed: int = 0
+    computed: int = 0
+    """How many rows were made anew. The others were kept."""
+    failures: list[list[str]] = field(default_factory=list)
+    """The name and the reason of each of the first few faces that failed."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    sums: dict[str, float] = field(default_factory=dict)
+    """Each score, added up over the faces that are ok."""
+    unscored: dict[str, int] = field(default_factory=dict)
+    """How many of those faces lack a score, as one too small for SSIM does."""
+
+    @classmethod
+    def count(cls, columns: Columns, scores: Iterable[str] = (), **more: Any) -> Self:
+        """Count the rows that have these columns."""
+        names, status = columns["name"], columns["status"]
+        failed = np.flatnonzero(status != OK)
+        values = {name: np.delete(columns[name], failed) for name in scores}
+        return cls(
+            faces=len(status),
+            failed=len(failed),
+            failures=[[str(names[row]), str(status[row])] for row in failed[:LISTED_FAILURES]],
+            sums={name: float(np.nansum(each, dtype=float)) for name, each in values.items()},
+            unscored={name: int(np.isnan(each).sum()) for name, each in values.items()},
+            **more,
+        )
+
+    @staticmethod
+    def of(chunks: "Mapping[int, Tally]") -> "Tally":
+        """Add the chunks' tallies up in order, so that the means do not depend on timing."""
+        return sum((chunks[index] for index in sorted(chunks)), Tally())
+
+    def __add__(self, other: "Tally") -> "Tally":
+        sums = add_by_name(self.sums, other.sums)
+        return Tally(
+            faces=self.faces + other.faces,
+            failed=self.failed + other.failed,
+            computed=self.computed + other.computed,
+            failures=(self.failures + other.failures)[:LISTED_FAILURES],
+            seconds=add_by_name(self.seconds, other.seconds),
+            sums=sums,
+            unscored={name: self._lacking(name) + other._lacking(name) for name in sums},
+        )
+
+    @property
+    def ok(self) -> int:
+        return self.faces - self.failed
+
+    @property
+    def means(self) -> dict[str, float]:
+        counts = {name: self.ok - self._lacking(name) for name in self.sums}
+        return {name: self.sums[name] / count for name, count in counts.items() if count}
+
+    def _lacking(self, score: str) -> int:
+        return self.unscored.get(score, 0) if score in self.sums else self.ok
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt(Tally):
+    """The tally of one chunk, with what shows that it is this store's and is still whole."""
+
     index: int
     store_id: str
     run_id: str
     started: float
     finished: float
-    faces: int
-    failed: int
-    failures: list[list[str]]
-    """The name and the reason of each of the first few faces that failed."""
-    seconds: dict[str, float]
-    sums: dict[str, float] = field(default_factory=dict)
-    """Each score, added up over the faces that are ok."""
-    unscored: dict[str, int] = field(default_factory=dict)
-    """How many of those faces lack a score, as one too small for SSIM does."""
     sizes: dict[str, int] = field(default_factory=dict)
     """The size of each file, so that a listing shows what was lost or cut short."""
     pixels_crc: int = 0
     input_version: str = ""
     """The version of the input that the chunk was made from. The same one need not be read."""
-    computed: int = 0
-    """How many rows this run made. It kept the others."""
     pending: int = 0
     """How many rows were left free for new faces."""
-
-    @classmethod
-    def of(
-        cls, index: int, store_id: str, run_id: str, columns: Columns, started: float
-    ) -> "Receipt":
-        names, status = columns["name"], columns["status"]
-        failed = np.flatnonzero(status != OK)
-        failures = [[str(names[row]), str(status[row])] for row in failed[:LISTED_FAILURES]]
-        return cls(
-            index, store_id, run_id, started, time.time(), len(status), len(failed), failures, {}
-        )
 
 
 @dataclass(frozen=True)
@@ -98,44 +138,5 @@ def _crc(body: object) -> int:
     return zlib.crc32(json.dumps(body, sort_keys=True).encode())
 
 
-@dataclass
-class Tally:
-    """The totals of some receipts."""
-
-    faces: int = 0
-    failed: int = 0
-    failures: list[list[str]] = field(default_factory=list)
-    sums: dict[str, float] = field(default_factory=dict)
-    scored: Counter[str] = field(default_factory=Counter)
-    seconds: dict[str, float] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, receipts: Iterable[Receipt]) -> "Tally":
-        """Add receipts up in order, so that the means do not depend on timing."""
-        tally = cls()
-        for receipt in sorted(receipts, key=lambda receipt: receipt.index):
-            tally.add(receipt)
-        return tally
-
-    def add(self, receipt: Receipt) -> None:
-        self.faces += receipt.faces
-        self.failed += receipt.failed
-        self.failures = (self.failures + receipt.failures)[:LISTED_FAILURES]
-        for name in receipt.sums:
-            self.scored[name] += receipt.faces - receipt.failed - receipt.unscored.get(name, 0)
-        self.sums = added(self.sums, receipt.sums)
-        self.seconds = added(self.seconds, receipt.seconds)
-
-    @property
-    def ok(self) -> int:
-        return self.faces - self.failed
-
-    @property
-    def means(self) -> dict[str, float]:
-        return {
-            name: sum / self.scored[name] for name, sum in self.sums.items() if self.scored[name]
-        }
-
-
-def added(totals: dict[str, float], parts: dict[str, float]) -> dict[str, float]:
+def add_by_name(totals: dict[str, float], parts: dict[str, float]) -> dict[str, float]:
     return totals | {key: totals.get(key, 0.0) + value for key, value in parts.items()}

@@ -34,11 +34,9 @@ class Staging:
 
     def finish(self) -> None:
         """Complete what a killed writer had committed."""
-        subjects = [""] if self.subject else self._folder.children()
-        for folder in (self._folder / subject if subject else self._folder for subject in subjects):
-            for staged in (folder / name for name in folder.children()):
-                if (staged / _WHOLE).exists():
-                    self._move(staged)
+        for name in self._folder.sizes():
+            if name.endswith(f"/{_WHOLE}"):
+                self._move((self._folder / name).parent)
 
     def clear(self) -> None:
         self.finish()

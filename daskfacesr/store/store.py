@@ -14,6 +14,7 @@ from daskfacesr.errors import Refused, RunFailed
 from daskfacesr.imaging.arrays import Array, strings
 from daskfacesr.io.location import ZARR_MARKERS, Location
 from daskfacesr.io.source import OK, UNREADABLE, Columns, Rows, Shape, Source, label_rows
+from daskfacesr.io.zarr_arrays import ZarrFaces
 from daskfacesr.store import groups
 from daskfacesr.store.arrays import (
     SHAPE_COLUMNS,
@@ -69,7 +70,7 @@ class Store(Source):
     def update(self, **attributes: Any) -> "Store":
         """Save these root attributes, and return the store with them. This needs the lease."""
         store = Store(self.location, self.attributes | attributes)
-        store.save()
+        groups.write_metadata(store.location, store.attributes, store.arrays.describe(store.count))
         return store
 
     def reopen(self, **attributes: Any) -> "Store":
@@ -90,9 +91,6 @@ class Store(Source):
             if is_temporary or name.startswith(chunk_files):
                 (self.location / name).remove()
         self.update(summary=summary)
-
-    def save(self) -> None:
-        groups.write_metadata(self.location, self.attributes, self.arrays.describe(self.count))
 
     def require_visible(self) -> None:
         """Check that this process sees the store. A worker without the mount would not."""
@@ -133,7 +131,7 @@ class Store(Source):
         return {
             name: self.arrays.read(name, index, count)
             if self.arrays.key(name, index) in receipt.sizes
-            else self.schema.blank(count)[name]
+            else self.schema.blank(count, [name])[name]
             for name in names or self.schema.columns
         }
 
@@ -149,11 +147,8 @@ class Store(Source):
         if self.shape:
             return Rows(pixels, columns)
         shapes = np.column_stack([columns[name] for name in SHAPE_COLUMNS]).tolist()
-        images = [
-            np.frombuffer(content, np.uint8).reshape(shape if shape[2] > 1 else shape[:2])
-            for content, shape in zip(pixels, shapes, strict=True)
-        ]
-        return Rows(images, columns)
+        pairs = zip(pixels, map(_to_shape, shapes), strict=True)
+        return Rows([np.ndarray(shape, np.uint8, content) for content, shape in pairs], columns)
 
     def is_intact(self, receipt: Receipt) -> bool:
         try:
@@ -164,11 +159,7 @@ class Store(Source):
 
     def columns(self, *names: str) -> Columns:
         """Read whole columns. Rows that are not done have the fill value."""
-        blank, receipts = self.schema.blank(0), list(self.receipts.values())
-        found = {name: np.empty(self.count, blank[name].dtype) for name in names}
-        if sum(receipt.faces for receipt in receipts) < self.count:
-            for name in names:
-                found[name][:] = self.schema.fill_value(name)
+        found, receipts = self.schema.blank(self.count, names), list(self.receipts.values())
         try:
             parts = self.location.map(lambda one: self.chunk_columns(one, names), receipts)
         except DamagedChunk:
@@ -200,19 +191,14 @@ class Store(Source):
     def shapes(self) -> Mapping[Shape, int]:
         if self.shape:
             return super().shapes()
-        columns = self.columns("status", *SHAPE_COLUMNS)
-        rows = np.column_stack([columns[name] for name in SHAPE_COLUMNS])[columns["status"] == OK]
-        shapes, counts = (values.tolist() for values in np.unique(rows, axis=0, return_counts=True))
-        return {
-            tuple(shape if shape[2] > 1 else shape[:2]): count
-            for shape, count in zip(shapes, counts, strict=True)
-        }
+        rows = np.column_stack([*self.columns(*SHAPE_COLUMNS).values()])
+        shapes, counts = np.unique(rows[self.column("status") == OK], axis=0, return_counts=True)
+        return dict(zip(map(_to_shape, shapes.tolist()), counts.tolist(), strict=True))
 
     def row_bytes(self) -> Array:
         """Return the size of each row's image, in bytes."""
-        if self.shape:
-            return np.full(self.count, np.prod(self.shape))
-        return np.asarray(np.prod([*self.columns(*SHAPE_COLUMNS).values()], axis=0, dtype=np.int64))
+        sides = self.shape or [*self.columns(*SHAPE_COLUMNS).values()]
+        return np.full(self.count, np.prod(sides, axis=0, dtype=np.int64))
 
     def damage_error(self) -> RunFailed:
         return RunFailed(
@@ -231,10 +217,8 @@ class Store(Source):
         self.require_visible()
         parts = []
         for index in self._chunks_of(rows):
-            start = index * self.chunk_size
-            parts.append(
-                self._read_or_black(index, pixels)[max(0, rows.start - start) : rows.stop - start]
-            )
+            whole, start = self._read_or_black(index, pixels), index * self.chunk_size
+            parts.append(whole[max(0, rows.start - start) : rows.stop - start])
         return Rows.joined(parts)
 
     def _read_or_black(self, index: int, pixels: bool) -> Rows:
@@ -253,6 +237,11 @@ class Store(Source):
         if pixels and self.shape:
             return Rows(np.zeros((count, *self.shape), np.uint8), columns)
         return Rows([NO_IMAGE] * count if pixels else [], columns)
+
+
+def _to_shape(sides: list[int]) -> Shape:
+    """Return the shape that a row's `SHAPE_COLUMNS` stand for."""
+    return tuple(sides if sides[2] > 1 else sides[:2])
 
 
 def find_store(location: Location) -> Location | None:
@@ -276,8 +265,6 @@ def find_store(location: Location) -> Location | None:
 def open_faces(store: Location) -> Source:
     if groups.read_attributes(store):
         return Store.open_finished(store, "faces", "result")
-    from daskfacesr.io.zarr_arrays import ZarrFaces
-
     return ZarrFaces(store)
 
 
