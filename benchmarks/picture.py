@@ -26,7 +26,7 @@ def make_panel(title: str, given: Faces, credit: str) -> Panel:
 @click.argument("file", type=click.Path(path_type=Path))
 def main(file: Path) -> None:
     real = np.array([Image.open(path).convert("RGB") for path in samples.orl_files()["test"][::24]])
-    first, second = (Image.fromarray(head) for head in samples.portraits().values())
+    first, second = (Image.fromarray(head) for head in samples.read_portraits().values())
     panels = [
         make_panel("Real photos of 1992 to 1994, x2", real, "AT&T Laboratories Cambridge"),
         make_panel(

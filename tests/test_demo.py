@@ -21,11 +21,12 @@ def gain(store):
     return (metrics["psnr"] - metrics["psnr_bicubic"]).mean()
 
 
-def test_both_halves_beat_bicubic_and_other_options_can_follow():
+def test_both_halves_beat_bicubic_and_other_options_can_follow(caplog):
     assert run_demo().exit_code == 0
     assert gain("ready.zarr") > 2
     assert gain("result.zarr") > 0.8
-    assert Image.open("demo-output/sheet.png").mode == "RGB"
+    assert Image.open("demo-output/sheet.png").height > 2000
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
     assert Image.open("demo-output/restored/grace-hopper.jpg").size == (160, 192)
 
     assert run_demo(method="spline", scale=8, degradation="box").exit_code == 0

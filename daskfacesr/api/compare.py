@@ -14,6 +14,7 @@ from daskfacesr.evaluate.subjects import require_match
 from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.method import Method
+from daskfacesr.methods.network.running import NetworkMethod
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import READY, ready_model
 from daskfacesr.models.recipe import DEFAULTS, Recipe
@@ -261,7 +262,7 @@ def _make_model(entry: Any, shrink: Job, strength: float | None, device: str | N
             )
     else:
         model = entry if isinstance(entry, Model) else ready_model(degradation.scale)
-    is_network = type(model.recipe.method).bind_on is not Method.bind_on
+    is_network = isinstance(model.recipe.method, NetworkMethod)
     return model.with_options(strength, device if is_network else None)
 
 

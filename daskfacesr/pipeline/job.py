@@ -1,5 +1,6 @@
 """One job: an input and a model make a result store. Every command that restores runs these."""
 
+import hashlib
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.fitting import Fit, claim_model, is_adapted, open_bank
 from daskfacesr.pipeline.ingest import plan_near_sizes, plan_one_size, plan_own_sizes
 from daskfacesr.pipeline.inputs import Input, InputData, Opener, input_root
-from daskfacesr.pipeline.leave_one_out import checksum_folds, leave_each_out
+from daskfacesr.pipeline.leave_one_out import leave_each_out
 from daskfacesr.pipeline.mirror import Mirror
 from daskfacesr.pipeline.output import Output
 from daskfacesr.pipeline.readers import OwnSize
@@ -179,7 +180,8 @@ class Job:
         self._use(self.fit.unfitted, bank_digest=bank.checksum)
         assign = partial(assign_folds, bank.subjects, bank.signatures, self.folds)
         self._folds: Array = opener.once("folds", assign)
-        self.settings = self.settings | {"people": checksum_folds(self._folds)}
+        people = hashlib.sha256(self._folds.astype("<i8").tobytes()).hexdigest()[:16]
+        self.settings = self.settings | {"people": people}
         self.output.require(self._keep_revisions(self.make_spec()))
 
     def _keep_revisions(self, spec: RunSpec) -> RunSpec:

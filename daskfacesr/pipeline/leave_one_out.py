@@ -4,9 +4,7 @@ A fold's rows can lie in any chunk. So each fold is fitted once, in a task of it
 chunks are then put together from what the folds left in the store.
 """
 
-import hashlib
 import io
-import time
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,19 +13,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from daskfacesr.caching import cached_property
 from daskfacesr.cluster import Crashed, Stopwatch, explain_crash
 from daskfacesr.console import show_progress
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.arrays import Array, Faces
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import Source
-from daskfacesr.methods.method import Pairs
-from daskfacesr.models.model import Model, Restored, make_fold_fitter
-from daskfacesr.models.recipe import Recipe
+from daskfacesr.methods.method import Pairs, Restored
+from daskfacesr.models.model import Model
 from daskfacesr.pipeline.bank import Bank
 from daskfacesr.pipeline.mirror import Mirror
-from daskfacesr.pipeline.restore import make_pair
+from daskfacesr.pipeline.restore import Restore, make_pair
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.store import Store
 
@@ -64,10 +60,6 @@ class HeldOutFolds:
         return self._folder / f"{fold}.npz"
 
 
-def checksum_folds(folds: Array) -> str:
-    return hashlib.sha256(folds.astype("<i8").tobytes()).hexdigest()[:16]
-
-
 def leave_each_out(
     mirror: Mirror, bank: Bank, folds: Array, before_fitting: Callable[[], None]
 ) -> Summary:
@@ -81,8 +73,8 @@ def leave_each_out(
     is_needed = np.isin(bank.rows // mirror.table.chunk_size, stale)
     if needed := np.unique(folds[is_needed]).tolist():
         before_fitting()
-        faces, probes = bank[np.arange(len(bank))], step.small or bank.source
-        job = FitFolds(step.model, faces, bank.rows, folds, probes, bool(step.small), kept)
+        pairs = Pairs(bank[np.arange(len(bank))], step.model.recipe.degradation)
+        job = FitFolds(step, bank.source, pairs, bank.rows, folds, kept)
         with show_progress("fit-folds", len(needed), "folds") as show:
             results = mirror.cluster.map("fit-folds", job.hold_out, dict.fromkeys(needed))
             for done, (fold, result) in enumerate(results, 1):
@@ -105,40 +97,29 @@ def enlarge_plainly(model: Model, small: Faces, rows: Array, watch: Stopwatch) -
 class FitFolds:
     """Fits a model without one fold, and stores that fold's restored faces."""
 
-    unfitted: Model
-    """It gives the recipe, the strength and the device."""
-    bank: Faces
+    step: Restore
+    """Its model is unfitted, and gives the method, the strength and the device."""
+    source: Source
+    bank: Pairs
     bank_rows: Array
     folds: Array
-    probes: Source
-    are_small: bool
     kept: HeldOutFolds
 
     def hold_out(self, fold: int, item: None) -> None:
         self.kept.store.require_visible()
         if self.kept.get(fold) is not None:
             return
-        watch, person = Stopwatch(), self.folds == fold
+        watch, person, unfitted = Stopwatch(), self.folds == fold, self.step.model
         with watch("read"):
-            faces = np.asarray(self.probes.take(self.bank_rows[person]).images)
-            small, _ = make_pair(faces, None if self.are_small else self.recipe.degradation)
+            faces = np.asarray((self.step.small or self.source).take(self.bank_rows[person]).images)
+            small, _ = make_pair(faces, None if self.step.small else self.bank.degradation)
         with watch("fit"):
-            self.recipe.method.require_fit()
-            model = self._without(person).with_options(self.unfitted.strength, self.unfitted.device)
+            model = Model.fit(unfitted.recipe.method, self.bank.without(person))
         with watch("restore"):
-            began = time.perf_counter()
-            images, columns = model.restore(small)
-            seconds = np.full(len(small), (time.perf_counter() - began) / len(small))
+            images, columns = model.with_options(unfitted.strength, unfitted.device).restore(small)
         with watch("write"):
+            seconds = np.full(len(small), watch.seconds["restore"] / len(small))
             self.kept.put(fold, images=images, seconds=seconds, **columns)
-
-    @property
-    def recipe(self) -> Recipe:
-        return self.unfitted.recipe
-
-    @cached_property
-    def _without(self) -> Callable[[Array], Model]:
-        return make_fold_fitter(self.recipe.method, Pairs(self.bank, self.recipe.degradation))
 
 
 def _look_up(

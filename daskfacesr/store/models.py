@@ -7,7 +7,7 @@ import numpy as np
 import zarr
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.arrays import Array
+from daskfacesr.imaging.arrays import Array, Size
 from daskfacesr.io.location import Location
 from daskfacesr.io.zarr_arrays import open_store
 from daskfacesr.models.model import Model
@@ -45,13 +45,12 @@ def read_model(location: Location) -> Model:
         }
     except (FileNotFoundError, ValueError, KeyError, TypeError, RuntimeError):
         raise damaged from None
-    model = Model.from_settings(recipe, settings, arrays, template)
+    size = settings["size"] and Size(*map(int, reversed(settings["size"].split("x"))))
+    model = Model(recipe, size, arrays, settings["bank"], template, attributes.get("bank_name", ""))
     if model.digest != attributes["digest"]:
         raise damaged
     if attributes.get("from_format_1") and settings["method"] == "net":
-        model = replace(model, arrays=migrations.upgrade_net(arrays))
-        vars(model)["digest"] = attributes["digest"]  # the name that unfinished runs know it by
-    vars(model)["bank_name"] = attributes.get("bank_name", "")  # a copy would lose its digest
+        return replace(model, arrays=migrations.upgrade_net(arrays), stored_digest=model.digest)
     return model
 
 
