@@ -22,7 +22,7 @@ from daskfacesr.methods import method
 from daskfacesr.methods.method import Hints, Method, Pairs, parameter
 from daskfacesr.methods.residue import Residue
 from daskfacesr.models import model as models
-from daskfacesr.models.model import Model, make_fold_fitter
+from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
 from tests.samples import farthest, tinted
 
@@ -260,9 +260,8 @@ def test_a_method_that_breaks_the_contract_is_named(bank, small):
 def test_a_folds_model_is_the_fit_without_the_person_bit_for_bit(bank, rows):
     person, mixed = np.arange(40) % 10 == 3, Degradation("mixed", 4)
     alone = Model.fit(Residue(rows=rows), Pairs(bank[:40][~person], mixed))
-    assert (
-        make_fold_fitter(Residue(rows=rows), Pairs(bank[:40], mixed))(person).digest == alone.digest
-    )
+    fold = Model.fit(Residue(rows=rows), Pairs(bank[:40], mixed).without(person))
+    assert fold.digest == alone.digest
 
 
 @pytest.mark.parametrize("module", [degrade, method, models])

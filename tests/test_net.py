@@ -35,6 +35,11 @@ def trained(bank, tmp_path_factory):
     return daskfacesr.fit(bank, path, method="net", parameters=SMALL_NET, degradation="box"), path
 
 
+@pytest.fixture(autouse=True)
+def _export_on_few_faces(monkeypatch):
+    monkeypatch.setattr(aligned_training, "_EXPORT_FACES", 16)
+
+
 def graph_of(pairs, net=TINY_NET):
     return net.fit(pairs)["onnx"].tobytes()
 

@@ -241,14 +241,14 @@ def test_a_photo_past_the_size_limit_fails_alone_and_says_what_to_do(
     assert {(row["file"], advice in row["status"]) for row in metrics("whole")} == {("", True)}
 
 
-@pytest.mark.parametrize("given", ["photos.tar.gz", "photos/pair.png", "photos/*.png"])
-def test_photos_are_found_again_however_they_were_named(photos, pair, given):
+def test_photos_are_found_again_however_they_were_named(photos, pair):
     with tarfile.open("photos.tar.gz", "w:gz") as archive:
         archive.add(photos / "pair.png", "pair.png")
-    daskfacesr.hallucinate(photos, "folder.zarr", **pair, export="expected", photos=True)
-    daskfacesr.hallucinate(given, "out.zarr", **pair)
-    daskfacesr.export("out.zarr", "whole", photos=True)
-    assert files_in(photos.parent / "whole") == files_in(photos.parent / "expected")
+    daskfacesr.hallucinate(photos, "folder.zarr", **pair, scale=2, export="expected", photos=True)
+    for number, given in enumerate(["photos.tar.gz", "photos/pair.png", "photos/*.png"]):
+        daskfacesr.hallucinate(given, f"{number}.zarr", **pair, scale=2)
+        daskfacesr.export(f"{number}.zarr", f"whole{number}", photos=True)
+        assert files_in(Path(f"whole{number}")) == files_in(Path("expected")), given
 
 
 def test_an_export_never_replaces_the_photos(photos, pair):
@@ -296,7 +296,9 @@ def test_simulate_scores_only_the_large_faces(photos):
     assert summary.means["psnr"] > summary.means["psnr_bicubic"]
 
 
-def test_a_fit_learns_from_the_large_faces_and_its_model_restores_photos(photos):
+def test_a_fit_learns_from_the_large_faces_and_its_model_restores_photos(photos, monkeypatch):
+    monkeypatch.setattr("daskfacesr.models.adapt._TRIALS", 2)
+    monkeypatch.setattr("daskfacesr.methods.network.enlarger_training._EXPORT_CROPS", 4)
     boxes = large_faces(photos, 4)
     quick = {"steps": 1, "batch": 1}
     daskfacesr.fit(photos, "model.zarr", method="portrait", parameters=quick, boxes=boxes)

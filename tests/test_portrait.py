@@ -141,6 +141,12 @@ def archive(bank):
     return images, [f"person {row // 2}" for row in range(len(images))]
 
 
+@pytest.fixture(autouse=True)
+def _judge_fits_on_few_examples(monkeypatch):
+    monkeypatch.setattr("daskfacesr.models.adapt._TRIALS", 12)
+    monkeypatch.setattr("daskfacesr.methods.network.enlarger_training._EXPORT_CROPS", 16)
+
+
 def quick(scale=4, degradation="subsample", **parameters):
     return Recipe.of("portrait", {"steps": 3, "batch": 1} | parameters, scale, degradation)
 

@@ -1,4 +1,4 @@
-"""Running somebody else's model: an ONNX file, a PyTorch module or a Python function."""
+"""Run somebody else's model: an ONNX file, a PyTorch module or a Python function."""
 
 import sys
 from collections.abc import Callable
@@ -99,11 +99,11 @@ class Outside(NetworkMethod):
         geometry, scale = Geometry(*arrays["geometry"].tolist()), int(arrays["scale"][0])
         run = partial(_run_padded, partial(self.run, self.load(arrays, device)), geometry)
 
-        def run_one(square: Faces) -> Faces:
+        def restore_square(square: Faces) -> Faces:
             return cover(run(square[None]), Size.of(square[None]))[0]
 
         def restore_faces(faces: Faces, hints: Hints) -> Restored:
-            restore = partial(restore_on_template, run_one, geometry.height, scale=scale)
+            restore = partial(restore_on_template, restore_square, geometry.height, scale=scale)
             return Restored(np.stack([*map(restore, faces, hints.landmarks)]), {})
 
         def upscale(faces: Faces) -> Faces:
@@ -184,7 +184,7 @@ class Network(NamedTuple):
 
 
 def is_module(model: object) -> bool:
-    """Whether this is a PyTorch module. Whoever has one has imported PyTorch already."""
+    """Say whether this is a PyTorch module. Whoever has one has imported PyTorch already."""
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 

@@ -1,4 +1,4 @@
-"""Adapting `portrait` to an archive, judged on people whom the fit has not seen."""
+"""Adapt `portrait` to an archive, judged on people whom the fit has not seen."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -63,9 +63,9 @@ def adapt(
     fitted, judges = ([pictures[row] for row in part] for part in (rows[~held], rows[judged]))
     trials = _draw_pairs(judges, degradation)
 
+    trained = Model(recipe, None, method.fit_pictures(fitted, degradation, progress, checkpoint))
     untrained = replace(method, steps=0).fit_pictures(fitted, degradation, progress, None)
     start = Model(recipe, None, untrained)
-    trained = Model(recipe, None, method.fit_pictures(fitted, degradation, progress, checkpoint))
     before, after, ready = (
         _measure_gain(model, trials) for model in (start, trained, ready_model(recipe.scale))
     )

@@ -1,7 +1,6 @@
 """A fitted method, with everything needed to use it on grey or colour faces."""
 
 import hashlib
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
@@ -28,8 +27,7 @@ from daskfacesr.imaging.resample import (
     is_between,
     is_near,
 )
-from daskfacesr.methods.method import Arrays, Hints, Method, Pairs, ReportingRestorer
-from daskfacesr.methods.method import Restored as Restored
+from daskfacesr.methods.method import Arrays, Hints, Method, Pairs, ReportingRestorer, Restored
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.models.trust import fit_likeness, fit_trust, look, restore_guarded, trust_of
 
@@ -93,17 +91,6 @@ class Model:
             likeness |= fit_trust(own, len(pairs), named=not pairs.degradation.is_noisy)
         return cls(recipe, pairs.large_size, arrays | likeness)
 
-    @classmethod
-    def from_settings(
-        cls,
-        recipe: Recipe,
-        settings: Mapping[str, Any],
-        arrays: Arrays,
-        template: dict[str, list[float]] | None,
-    ) -> "Model":
-        size = settings["size"] and Size(*map(int, reversed(settings["size"].split("x"))))
-        return cls(recipe, size, arrays, settings["bank"], template)
-
     def with_options(self, strength: float | None = None, device: str | None = None) -> "Model":
         """Return the same model at another strength or on another device. None changes nothing."""
         strength = self.strength if strength is None else strength
@@ -114,9 +101,7 @@ class Model:
             return self
         if device != "cpu":
             self.recipe.method.require_device(device)
-        changed = replace(self, strength=float(strength), device=device)
-        vars(changed)["digest"] = self.digest  # a migrated model keeps the one it was stored with
-        return changed
+        return replace(self, strength=float(strength), device=device)
 
     def settings(self) -> dict[str, Any]:
         """Return the plain values that a store records, and that a rerun must match."""
@@ -146,10 +131,9 @@ class Model:
 
     def output_size(self, size: Size) -> Size | None:
         """Return the size of what it makes from faces of `size`, or None if it cannot take them."""
-        if not self.large_size:
-            return size.enlarged(self.recipe.scale) if size.pixels else None
-        small = self.large_size.reduced(self.recipe.scale)
-        return self.large_size if is_between(size, small, self.large_size) else None
+        if self.small_size and self.large_size:
+            return self.large_size if is_between(size, self.small_size, self.large_size) else None
+        return size.enlarged(self.recipe.scale) if size.pixels else None
 
     @property
     def takes(self) -> str:
@@ -240,17 +224,15 @@ class Model:
 
     def _restore_opaque(self, faces: Faces, hints: Hints) -> Restored:
         """Restore grey or RGB faces, whether the method works on luminance or on colour."""
-        in_color, size = self.recipe.method.color, self.small_size or Size.of(faces)
+        in_color, size = self.recipe.method.color, self.small_size
         # Models from before this array cut near sizes to their own, and their runs must match.
-        if "likeness_detail" not in self.arrays and is_near(Size.of(faces), size):
+        if size and "likeness_detail" not in self.arrays and is_near(Size.of(faces), size):
             faces = cover(faces, size)
         given = as_rgb(faces) if in_color else luminance(faces)
-        if self.large_size:
-            images, columns = self._run_with_trust(cover(given, size), given)
+        if size:
+            images, columns = self._run_aligned(given, size)
         else:
             images, columns = self._run_upright(given, hints)
-        if faces.shape[1] > size.height and faces.shape[2] > size.width:
-            images = add_own_detail(images, given, columns["trust"], self.recipe.scale)
         if not in_color:
             return Restored(with_chroma(images, faces), columns)
         if faces.ndim == 3:
@@ -265,8 +247,8 @@ class Model:
         if self.large_size:
             return cover(alpha, large)
         restored = np.zeros((len(alpha), *large), np.uint8)
-        weights = weights * (alpha.min(axis=(1, 2)) < alpha.max(axis=(1, 2)))
-        weights = weights * (method.color and not method.faces_only)
+        has_edges = alpha.min(axis=(1, 2)) < alpha.max(axis=(1, 2))
+        weights = np.where(has_edges & (method.color and not method.faces_only), weights, 0)
         if len(rows := np.flatnonzero(weights)):
             from scipy.ndimage import maximum_filter, minimum_filter
 
@@ -283,18 +265,21 @@ class Model:
         blend_with_plain(restored, alpha, weights)
         return restored
 
-    def _run_with_trust(self, small: Faces, given: Faces) -> Restored:
-        """Restore faces of the bank's size, and report how like the bank they are."""
+    def _run_aligned(self, given: Faces, size: Size) -> Restored:
+        """Restore faces at the bank's small size, and report how like the bank they are."""
 
         def run(faces: Faces) -> Faces:
             return self._run(faces, Hints.unknown(len(faces))).images
 
+        small = cover(given, size)
         seen = look(self.arrays, luminance(small), luminance(given))
         if "trust_most" in self.arrays:
             trust = trust_of(self.arrays, seen)
             images = restore_guarded(self.arrays, run, small, given, seen, trust)
         else:
             images, trust = run(small), np.ones(len(small), np.float32)
+        if given.shape[1] > size.height and given.shape[2] > size.width:
+            images = add_own_detail(images, given, trust, self.recipe.scale)
         return Restored(images, {"unlikeness": seen.unlikeness, "trust": trust})
 
     def _run_upright(self, small: Faces, hints: Hints) -> Restored:
@@ -343,11 +328,6 @@ class Model:
                 "For a single face, pass face[None]."
             )
         return (faces.shape[0], *size, *channels)
-
-
-def make_fold_fitter(method: Method, pairs: Pairs) -> Callable[[Array], Model]:
-    """Return a function that fits a model without the rows in a mask, sharing work among calls."""
-    return lambda person: Model.fit(method, pairs.without(person))
 
 
 def _is_storable(values: object) -> bool:

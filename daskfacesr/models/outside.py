@@ -1,4 +1,4 @@
-"""Making a `Model` of somebody else's network, after trying it on a known picture."""
+"""Make a `Model` of somebody else's network, after trying it on a known picture."""
 
 import time
 from bisect import bisect_left
@@ -42,8 +42,8 @@ def adopt(given: Any, name: str, parameters: Mapping[str, Any]) -> Model:
         function, arrays["onnx"] = None, np.frombuffer(given, np.uint8)
     method = cast(Outside, make_method(Outside.name, parameters)).with_facts(function)
     network = method.load(arrays, "cpu", checked=True)
-    useless = ["weight"] * (not network.takes_weight) + _FEEDING * network.takes_pixels
-    if named := [key for key in parameters if key in useless]:
+    has_use = {"weight": network.takes_weight} | dict.fromkeys(_FEEDING, not network.takes_pixels)
+    if named := [key for key in parameters if not has_use.get(key, True)]:
         raise Refused(f"{name} has no use for {', '.join(named)}. Leave that out of --set.")
 
     geometry = _find_geometry(network, method.faces_only, name)
@@ -79,9 +79,8 @@ def adopt(given: Any, name: str, parameters: Mapping[str, Any]) -> Model:
 def rescale(model: Model, scale: int) -> Model:
     """Return an outside model whose results are resized to `scale` times their input."""
     recipe = replace(model.recipe, degradation=Degradation("mixed", scale))
-    return replace(
-        model, recipe=recipe, arrays=model.arrays | {"scale": np.array([scale], np.int64)}
-    )
+    arrays = model.arrays | {"scale": np.array([scale], np.int64)}
+    return replace(model, recipe=recipe, arrays=arrays)
 
 
 def _find_geometry(network: Network, is_face: bool, name: str) -> Geometry:

@@ -52,14 +52,11 @@ class Recipe:
                 f"This was made by revision {revision} of {name}, and revision {installed} is "
                 "installed. Upgrade the package that provides it."
             )
-        narrow = settings["degradation"] == "mixed" and settings.get("degradation_revision", 1) < 2
-        return cls(
-            make_method(name, settings.get("parameters", {})),
-            Degradation(
-                settings["degradation"], settings["scale"], settings["seed"], narrow=narrow
-            ),
-            revision if revision < installed else None,
-        )
+        kind = settings["degradation"]
+        narrow = kind == "mixed" and settings.get("degradation_revision", 1) < 2
+        degradation = Degradation(kind, settings["scale"], settings["seed"], narrow=narrow)
+        method = make_method(name, settings.get("parameters", {}))
+        return cls(method, degradation, revision if revision < installed else None)
 
     @property
     def scale(self) -> int:

@@ -22,7 +22,7 @@ _FILTERS = {
     Image.Resampling.HAMMING: 0.03,
     Image.Resampling.NEAREST: 0.05,
 }
-_THRESHOLDS = np.cumsum(list(_FILTERS.values()))[:-1]
+"""The chance that each filter reduces an example."""
 
 
 def draw_crop(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Image.Image:
@@ -38,14 +38,9 @@ def draw_crop(pictures: Sequence[Image.Image], size: Size, random: Generator) ->
         crop = crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     if random.random() < 0.06:
         crop = _cover_partly(crop, _cut_piece(pictures, size, random), random)
-    if random.random() < 0.12:
-        crop = _mark(crop, random)
-    if random.random() < 0.2:
-        crop = _shade(crop, random)
-    if random.random() < 0.7:
-        crop = _relight(crop, random)
-    if random.random() < 0.06:
-        crop = _tone(crop, random)
+    for chance, change in (0.12, _mark), (0.2, _shade), (0.7, _relight), (0.06, _tone):
+        if random.random() < chance:
+            crop = change(crop, random)
     return crop.convert("L") if random.random() < 0.2 else crop
 
 
@@ -130,7 +125,7 @@ def reduce_at_random(large: Image.Image, scale: int, random: Generator) -> Image
     """Reduce by any filter. About two in five have no defocus, sharpening, noise or JPEG."""
     if random.random() < 0.2:
         large = large.filter(ImageFilter.GaussianBlur(random.uniform(0.15, 0.7) * scale))
-    kind = list(_FILTERS)[np.searchsorted(_THRESHOLDS, random.random())]
+    kind = random.choice(list(_FILTERS), p=list(_FILTERS.values()))
     small = large.resize((large.width // scale, large.height // scale), kind)
     if random.random() < 0.06:
         small = sharpen(small, random)
