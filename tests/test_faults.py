@@ -283,7 +283,8 @@ def test_a_stalled_read_ends_even_a_job_in_the_driver_and_loses_nothing(job, tmp
     chunk = job.source / f"c/{HELD_FROM}/0/0"
     chunk.rename(tmp_path / "kept")
     os.mkfifo(chunk)
-    output = job.start("--patience", 0.6, cluster=[]).ends_with(1, f"Chunk {HELD_FROM} stalled")
+    output = job.start("--patience", 0.6, cluster=[]).ends_with(1, "Check the storage")
+    assert f"Chunk {HELD_FROM} stalled: it waited 2.4 s" in output
     assert "for its 'read' step in this process. Trying it again" in output
     job.assert_unfinished()
     (tmp_path / "kept").replace(chunk)

@@ -44,7 +44,7 @@ def test_a_stalled_read_is_named_tried_again_and_ends_the_job(cluster, pipe, cap
         with Stopwatch()("read"):
             return path.read_bytes()
 
-    with pytest.raises(RunFailed, match=r"Chunk 5 stalled.* 1\.6 s for its 'read' step.*patience"):
+    with pytest.raises(RunFailed, match=r"Chunk 5 stalled.* 1\.6 s for its 'read'.*\n.*patience"):
         cluster.map_all("read", read, {5: pipe})
     assert caplog.text.count("Trying it again") == 2
 

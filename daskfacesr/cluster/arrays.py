@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import cloudpickle
@@ -11,9 +11,6 @@ from dask.core import flatten
 from numpy.typing import NDArray
 
 from daskfacesr.cluster.watchdog import pause_watchdog
-
-Reduction = tuple[Callable[..., Any], tuple[Any, ...]]
-"""A function and its arguments, which pickle calls to rebuild an object."""
 
 
 def compute_array(array: Any) -> NDArray[Any]:
@@ -27,13 +24,14 @@ def compute_array(array: Any) -> NDArray[Any]:
     return np.asarray(array.compute(scheduler="synchronous"))
 
 
-def pack(value: object, references: Mapping[int, Reduction] | None = None) -> bytes:
+def pack(value: object, names: Mapping[int, str] | None = None) -> bytes:
     """Pickle `value`, giving each Dask array in it only the part of its graph that it needs.
 
-    An object whose `id` is in `references` is left out, and rebuilt by that call instead.
+    An object whose `id` is in `names` is left out. That name is its persistent ID.
     """
     pickler = _Pickler(buffer := io.BytesIO(), protocol=5)
-    pickler.references = references or {}
+    if names:
+        pickler.persistent_id = lambda part: names.get(id(part))
     pickler.dump(value)
     return buffer.getvalue()
 
@@ -41,7 +39,7 @@ def pack(value: object, references: Mapping[int, Reduction] | None = None) -> by
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if not _is_dask_array(value):
-            return self.references.get(id(value)) or super().reducer_override(value)
+            return super().reducer_override(value)
         if _find_holding_client(value):
             # Its cluster need not be the one that runs the job, so the driver fetches it.
             return np.asarray, (compute_array(value),)

@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from typing import Any, NamedTuple
 
 import dask.system
@@ -20,7 +19,7 @@ from distributed.compatibility import WINDOWS
 from distributed.deploy.subprocess import SubprocessCluster
 
 from daskfacesr.console import log, pluralize
-from daskfacesr.errors import Refused, RunFailed
+from daskfacesr.errors import Problem, Refused, RunFailed
 from daskfacesr.options import RunOptions
 from daskfacesr.version import build
 
@@ -28,13 +27,12 @@ SCHEDULER_LOST = (
     "The scheduler is gone, or it or a worker does not answer. Finished chunks are kept: "
     "run the same command again when the cluster is back."
 )
+_NO_WORKERS = "The cluster had no workers for {:g} s. Start some, or raise --patience"
+_ALL_PAUSED = (
+    "Every worker was paused for lack of memory for {:g} s. Restart them with a higher "
+    "--memory-limit"
+)
 _CONNECT_SECONDS, _CLOSE_SECONDS = 30, 5
-_GAUGES = {
-    "faces_total": "Faces in the job",
-    "faces_done": "Faces finished without failing",
-    "faces_failed": "Faces that have a reason in place of a result",
-    "mean_psnr": "Mean PSNR in dB of the faces scored so far",
-}
 _environment_lock = threading.Lock()
 
 
@@ -48,21 +46,6 @@ class Census(NamedTuple):
     stranded: set[Key]
     """The tasks that wait on those while others could run them. Dask may never move them."""
 
-    def describe_wait(self, patience: float) -> str:
-        why = f": Dask has paused {pluralize(self.paused, 'worker')} for lack of memory"
-        return f"Waiting up to {patience:.8g} s for a worker{why if self.paused else ''}."
-
-    def explain_timeout(self, patience: float) -> RunFailed:
-        if self.paused:
-            return RunFailed(
-                f"Every worker was paused for lack of memory for {patience:g} s. Restart them "
-                "with a higher --memory-limit, and run the same command again."
-            )
-        return RunFailed(
-            f"The cluster had no workers for {patience:g} s. Start some, or raise --patience, "
-            "and run the same command again."
-        )
-
 
 class Connection:
     """A Dask client whose every call has a deadline."""
@@ -71,63 +54,68 @@ class Connection:
         self.client, self.patience = client, patience
         self._is_lost = False
 
-    def ask(self, call: Callable[[], Any]) -> Any:
-        """Return the result of `call`, which calls the client, or fail after the patience."""
+    def ask(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Return the result of a method of the client, or fail after the patience."""
         if self.client.status != "running":
             raise RunFailed(SCHEDULER_LOST)
+        timeout = max(self.patience, _CLOSE_SECONDS)
         try:
             # On the client's own event loop its methods return awaitables, which can be timed out.
-            return self.client.sync(call, callback_timeout=max(self.patience, _CLOSE_SECONDS))
+            return self.client.sync(method, *arguments, callback_timeout=timeout, **options)
         except OSError as error:
             self._is_lost = True
             raise RunFailed(SCHEDULER_LOST) from error
 
-    def tidy(self, call: Callable[[], Any]) -> None:
+    def tell(self, method: Callable[..., Any], *arguments: Any) -> None:
         """Make a call that must not hold up the end of a run, nor hide its reason."""
         if self.client.status == "running":
+            timeout = 0.5 if self._is_lost else _CLOSE_SECONDS
             with suppress(Exception):
-                self.client.sync(call, callback_timeout=0.5 if self._is_lost else _CLOSE_SECONDS)
+                self.client.sync(method, *arguments, callback_timeout=timeout)
 
     def take_census(self) -> Census:
-        client = self.client
-        threads, paused = self.ask(lambda: client.run_on_scheduler(_list_workers))
+        threads, paused = self.ask(self.client.run_on_scheduler, _list_workers)
         # They are asked themselves: what the scheduler knows of that is a heartbeat old.
         answers = paused and self.ask(
-            lambda: client.run(_list_running_tasks, workers=list(paused), on_error="ignore")
+            self.client.run, _list_running_tasks, workers=list(paused), on_error="ignore"
         )
         stranded = {key for at, keys in answers.items() for key in paused[at] - keys if threads}
         return Census(threads + sum(map(len, answers.values())), len(paused), stranded)
 
-    def set_gauges(self, stage: str, output: str, values: dict[str, float]) -> None:
-        self.tidy(lambda: self.client.run_on_scheduler(_set_gauges, stage, output, values))
+    def wait_for_worker(self, has_results: Callable[[], object] = bool) -> None:
+        """Wait until a worker takes tasks, or there are results to go on with."""
+        paused, patience = self.take_census().paused, self.patience
+        why = f": Dask has paused {pluralize(paused, 'worker')} for lack of memory"
+        log.warning("Waiting up to %.8g s for a worker%s.", patience, why if paused else "")
+        lure = self.client.submit(build, pure=False)  # an adaptive cluster grows for a task
+        can_go_on = _wait_until(lambda: self.take_census().threads or has_results(), patience)
+        lure.release()
+        if not can_go_on:
+            message = _ALL_PAUSED if self.take_census().paused else _NO_WORKERS
+            raise RunFailed(f"{message.format(patience)}, and run the same command again.")
 
     def require_ready(self) -> None:
         """Wait for a worker, and refuse a cluster that runs other code."""
         try:
-            _require_build("The scheduler", self.ask(lambda: self.client.run_on_scheduler(build)))
+            found = self.ask(self.client.run_on_scheduler, build)
         except (ImportError, AttributeError):
-            _require_build("The scheduler", None)
-        if not (census := self.take_census()).threads:
-            log.info("%s", census.describe_wait(self.patience))
-            lure = self.client.submit(build, pure=False)  # an adaptive cluster grows for a task
-            has_workers = _wait_until(lambda: self.take_census().threads, self.patience)
-            lure.release()
-            if not has_workers:
-                raise self.take_census().explain_timeout(self.patience)
-        answers = self.ask(lambda: self.client.run(build, on_error="return"))
+            found = None
+        require_build("The scheduler", found, build())
+        if not self.take_census().threads:
+            self.wait_for_worker()
+        answers = self.ask(self.client.run, build, on_error="return")
         for address, found in answers.items():
             if not isinstance(found, OSError):  # a worker that died just now
-                _require_build(f"Worker {address}", found)
+                require_build(f"Worker {address}", found, build())
         log.info("Cluster: %s.", pluralize(len(answers), "worker"))
 
 
 @contextmanager
-def connect(
-    options: RunOptions, address: str | None, file: str | os.PathLike[str] | None
-) -> Iterator[Connection]:
-    """Connect to the caller's client, to `address` or `file`, or else to a new local cluster."""
+def connect(options: RunOptions) -> Iterator[Connection]:
+    """Connect to the cluster that the options name, or else to a new local one."""
     with ExitStack() as exits:
         if not (client := options.client):
+            address, file = options.scheduler, options.scheduler_file
             if not (address or file):
                 address = _start_local_cluster(options, exits)
             client = _open_client(address, os.fspath(file) if file else None, options.patience)
@@ -147,11 +135,14 @@ def connect(
         log.info("Performance report: %s", options.performance_report)
 
 
-def describe_other_build(who: str, found: str, wanted: str) -> str:
-    return (
-        f"{who} has another version of daskfacesr ({found}) than this command ({wanted}). "
-        "Install the same one everywhere, and restart it."
-    )
+def require_build(who: str, found: object, wanted: str, error: type[Problem] = Refused) -> None:
+    """Refuse a process whose daskfacesr is not the driver's. `found` may be an ImportError."""
+    if found != wanted:
+        raise error(
+            f"{who} has another version of daskfacesr "
+            f"({found if isinstance(found, str) else 'missing'}) than this command ({wanted}). "
+            "Install the same one everywhere, and restart it."
+        )
 
 
 def choose_settings(patience: float) -> dict[str, Any]:
@@ -307,12 +298,6 @@ def _wait_until(condition: Callable[[], object], seconds: float) -> bool:
     return is_met
 
 
-def _require_build(who: str, found: object) -> None:
-    if found != build():
-        name = found if isinstance(found, str) else "missing"
-        raise Refused(describe_other_build(who, name, build()))
-
-
 def _list_workers(dask_scheduler: Scheduler) -> tuple[int, dict[str, set[Key]]]:
     """Return the number of threads that take tasks, and the tasks of each paused worker."""
     paused = [one for one in dask_scheduler.workers.values() if one.status == Status.paused]
@@ -322,15 +307,3 @@ def _list_workers(dask_scheduler: Scheduler) -> tuple[int, dict[str, set[Key]]]:
 
 def _list_running_tasks(dask_worker: Any) -> set[Key]:
     return {task.key for task in dask_worker.state.executing}
-
-
-def _set_gauges(stage: str, output: str, values: dict[str, float]) -> None:
-    for name, value in values.items():
-        _create_gauge(name).labels(stage, output).set(value)
-
-
-@cache
-def _create_gauge(name: str) -> Any:
-    from prometheus_client import Gauge
-
-    return Gauge(f"daskfacesr_{name}", _GAUGES[name], ["stage", "output"])

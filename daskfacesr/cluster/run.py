@@ -3,20 +3,23 @@
 `distributed` is imported only once workers are needed: that takes half as long as a small job.
 """
 
-import threading
 import time
+from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import replace
+from functools import cache
+from math import ceil
 from queue import SimpleQueue
+from threading import Event, Thread
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask.system
 from threadpoolctl import threadpool_limits
 
 from daskfacesr.cluster.watchdog import (
-    RUN_AGAIN,
     Attempt,
-    Failed,
+    AttemptFailed,
     Stalled,
     pause_watchdog,
     watch_driver,
@@ -27,7 +30,7 @@ from daskfacesr.options import RunOptions
 
 if TYPE_CHECKING:
     from daskfacesr.cluster.connect import Connection
-    from daskfacesr.cluster.workers import Broadcast, WorkerPool
+    from daskfacesr.cluster.workers import WorkerPool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,6 +40,12 @@ LARGE_JOB = 100_000
 SLOW_JOB_SECONDS = 10.0
 """A smaller job moves there too, once its pace shows that this much time is left."""
 _ATTEMPTS = 3
+_GAUGES = {
+    "faces_total": "Faces in the job",
+    "faces_done": "Faces finished without failing",
+    "faces_failed": "Faces that have a reason in place of a result",
+    "mean_psnr": "Mean PSNR in dB of the faces scored so far",
+}
 
 
 class Crashed:
@@ -65,18 +74,17 @@ class Cluster:
     """
 
     def __init__(self, options: RunOptions) -> None:
+        if not (options.client or options.workers or options.scheduler or options.scheduler_file):
+            address = dask.config.get("scheduler-address", None) or None
+            file = None if address else dask.config.get("scheduler-file", None)
+            options = replace(options, scheduler=address, scheduler_file=file)
         self.options = options
-        self._address, self._file = options.scheduler, options.scheduler_file
-        if not (options.client or options.workers or self._address or self._file):
-            self._address = dask.config.get("scheduler-address", None)
-            self._file = None if self._address else dask.config.get("scheduler-file", None)
-        self._is_local = not (options.client or self._address or self._file)
+        self._is_local = not (options.client or options.scheduler or options.scheduler_file)
         asked_for = options.workers or options.dashboard_address or options.performance_report
         self.needs_workers = bool(asked_for or not self._is_local)
         self._exits = ExitStack()
         self._maps: list[Generator[Any, None, None]] = []
-        self._shared: object = None
-        self._shared_broadcast: Broadcast | None = None
+        self._send_shared: Callable[[], dict[int, str]] = dict
         self._connection: Connection | None = None
 
     def __enter__(self) -> "Cluster":
@@ -95,8 +103,7 @@ class Cluster:
             from daskfacesr.cluster.connect import connect
 
             with pause_watchdog():
-                connecting = connect(self.options, self._address, self._file)
-                self._connection = self._exits.enter_context(connecting)
+                self._connection = self._exits.enter_context(connect(self.options))
         return self._connection
 
     @property
@@ -109,7 +116,7 @@ class Cluster:
     @property
     def stretch(self) -> int:
         """How many times its usual length a chunk must be, for the scheduler to keep up."""
-        return min(16, -(-self.threads // 64))  # from benchmarks/scheduler.py; memory sets the 16
+        return min(16, ceil(self.threads / 64))  # from benchmarks/scheduler.py; memory sets 16
 
     def require_reachable(self) -> None:
         """Fail now if a named cluster is not there, before anything is written."""
@@ -146,31 +153,34 @@ class Cluster:
     @contextmanager
     def share(self, value: object) -> Iterator[None]:
         """Send `value` at most once in this block, however many mapped functions hold it."""
-        self._shared = value
-        try:
+
+        def send() -> dict[int, str]:
+            from daskfacesr.cluster.workers import broadcast
+
+            return {id(value): exits.enter_context(broadcast(self.connection, value, {}))}
+
+        with ExitStack() as exits:
+            exits.callback(setattr, self, "_send_shared", self._send_shared)
+            self._send_shared = cache(send)
             yield
-        finally:
-            if self._shared_broadcast:
-                self._shared_broadcast.close()
-            self._shared = self._shared_broadcast = None
 
     @contextmanager
     def publish_gauges(
         self, stage: str, output: str, values: Callable[[], dict[str, float]]
     ) -> Iterator[None]:
         """Keep the job's gauges on the scheduler's /metrics page current, to the second."""
-        ended = threading.Event()
+        ended = Event()
 
         def publish() -> None:
-            if self._connection:
-                self._connection.set_gauges(stage, output, values())
+            if link := self._connection:
+                link.tell(link.client.run_on_scheduler, _set_gauges, stage, output, values())
 
         def keep_publishing() -> None:
             while not ended.wait(1):
                 publish()
 
         publish()
-        threading.Thread(target=keep_publishing, daemon=True).start()
+        Thread(target=keep_publishing, daemon=True).start()
         try:
             yield
         finally:
@@ -180,75 +190,89 @@ class Cluster:
     def _map(
         self, label: str, function: Callable[[int, Item], Result], items: Mapping[int, Item]
     ) -> Generator[tuple[int, Result | Crashed], None, None]:
-        indices, left, patience = iter(items), len(items), self.options.patience
-        if left and not self.needs_workers:
-            pool, began = DriverPool(function, min(left, self.threads)), time.monotonic()
-            some = iter(lambda: None if self.needs_workers else next(indices, None), None)
+        pending, patience = deque(items), self.options.patience
+        if pending and not self.needs_workers:
+            pool = DriverPool(function, pending, min(len(pending), self.threads))
             blas = threadpool_limits(1, "blas") if pool.threads > 1 else nullcontext()
             with pause_watchdog(), blas, closing(pool):
-                for done, result in enumerate(_run_all(pool, some, items, patience), 1):
-                    left -= 1
-                    # Chunks end in waves, one for each thread. The first may include an import.
-                    elapsed, waves = time.monotonic() - began, -(-done // pool.threads)
-                    time_left = elapsed / waves * ((left - len(pool.running)) // pool.threads)
-                    self.needs_workers |= min(5 * elapsed, time_left) > SLOW_JOB_SECONDS
-                    yield result
-        if left:
-            from daskfacesr.cluster.workers import Broadcast, WorkerPool
+                yield from _run_all(pool, pending, items, patience)
+            self.needs_workers |= pool.is_too_slow
+        if pending:
+            from daskfacesr.cluster.workers import WorkerPool, broadcast
 
-            with pause_watchdog():
-                if self._shared is not None and not self._shared_broadcast:
-                    self._shared_broadcast = Broadcast(self.connection, self._shared)
-                with (
-                    closing(Broadcast(self.connection, function, self._shared_broadcast)) as sent,
-                    closing(WorkerPool(self.connection, label, sent.name)) as workers,
-                ):
-                    yield from _run_all(workers, indices, items, patience)
+            with (
+                pause_watchdog(),
+                broadcast(self.connection, function, self._send_shared()) as name,
+                closing(WorkerPool(self.connection, label, name)) as workers,
+            ):
+                yield from _run_all(workers, pending, items, patience)
 
 
 class DriverPool:
-    """Runs chunks in the driver's own threads, which spares a small job a cluster's start."""
+    """Runs chunks in the driver's own threads, until a cluster's start would be worth its time."""
 
-    def __init__(self, function: Callable[[int, Any], Any], threads: int) -> None:
-        self.function, self.threads = function, threads
-        self.running: dict[int, Attempt] = {}
-        self.outcomes: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+    def __init__(self, function: Callable[..., Any], pending: deque[int], threads: int) -> None:
+        self.function, self.pending, self.threads = function, pending, threads
+        self.is_too_slow = False
+        self._running: dict[int, Attempt] = {}
+        self._outcomes: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+        self._began, self._ended = time.monotonic(), 0
 
     def has_room(self) -> bool:
-        return len(self.running) < self.threads
+        return len(self._running) < self.threads and not self.is_too_slow
 
     def submit(self, index: int, item: Any, timeout: float) -> None:
         attempt = Attempt(lambda: self.function(index, item), index, timeout, "in this process")
-        self.running[index] = attempt
-        threading.Thread(
-            target=lambda: self.outcomes.put((index, attempt.wait())), daemon=True
-        ).start()
+        self._running[index] = attempt
+        Thread(target=lambda: self._outcomes.put((index, attempt.wait())), daemon=True).start()
 
     def wait(self) -> tuple[int, Any]:
-        index, outcome = self.outcomes.get()
-        del self.running[index]
+        index, outcome = self._outcomes.get()
+        del self._running[index]
+        self._ended += 1
+        # Chunks end in waves, one for each thread. The first may include an import.
+        elapsed, waves = time.monotonic() - self._began, ceil(self._ended / self.threads)
+        time_left = elapsed / waves * (len(self.pending) // self.threads)
+        self.is_too_slow |= min(5 * elapsed, time_left) > SLOW_JOB_SECONDS
         return index, outcome
 
     def close(self) -> None:
-        for attempt in self.running.values():
+        for attempt in self._running.values():
             attempt.abandoned = True
         deadline = time.monotonic() + 2
-        for attempt in self.running.values():
+        for attempt in self._running.values():
             attempt.thread.join(max(0, deadline - time.monotonic()))
 
 
 def _run_all(
-    pool: "DriverPool | WorkerPool",
-    indices: Iterator[int],
-    items: Mapping[int, Any],
-    patience: float,
+    pool: "DriverPool | WorkerPool", pending: deque[int], items: Mapping[int, Any], patience: float
 ) -> Iterator[tuple[int, Any]]:
     """Yield each index with its result. A chunk is `Crashed` only if it also crashes alone."""
-    suspects, in_a_row = [], 0
-    for index, result in _run_with_retries(pool, indices, items, patience):
-        if not isinstance(result, Crashed):
+    tries: Counter[int] = Counter()
+    is_alone, suspects, in_a_row = len(pending) == 1, [], 0
+
+    def submit(index: int) -> None:
+        # The timeout doubles, so that storage that is merely slow gets through in the end.
+        pool.submit(index, items[index], patience * 2 ** tries[index])
+        tries[index] += 1
+
+    while True:
+        while pending and pool.has_room():
+            submit(pending.popleft())
+        if not tries:
+            break
+        index, outcome = pool.wait()
+        if isinstance(outcome, AttemptFailed) and tries[index] < _ATTEMPTS:
+            if isinstance(outcome, Stalled):
+                log.warning("%s Trying it again.", str(outcome).splitlines()[0])
+            submit(index)
+            continue
+        if isinstance(outcome, Problem):
+            raise outcome
+        del tries[index]
+        if is_alone or not isinstance(outcome, Crashed):
             in_a_row = 0
-            yield index, result
+            yield index, outcome
             continue
         suspects.append(index)
         in_a_row += 1
@@ -256,44 +280,16 @@ def _run_all(
             raise explain_crash(f"{in_a_row} chunks in a row killed their workers")
     # Dask blames every task that a dead worker held, so each gets a trial of its own.
     for index in suspects:
-        yield from _run_with_retries(pool, iter([index]), items, patience)
+        yield from _run_all(pool, deque([index]), items, patience)
 
 
-def _run_with_retries(
-    pool: "DriverPool | WorkerPool",
-    indices: Iterator[int],
-    items: Mapping[int, Any],
-    patience: float,
-) -> Iterator[tuple[int, Any]]:
-    tries: dict[int, int] = {}
+def _set_gauges(stage: str, output: str, values: dict[str, float]) -> None:
+    for name, value in values.items():
+        _create_gauge(name).labels(stage, output).set(value)
 
-    def submit(index: int) -> None:
-        # The timeout doubles, so that storage that is merely slow gets through in the end.
-        pool.submit(index, items[index], patience * 2 ** tries.get(index, 0))
-        tries[index] = tries.get(index, 0) + 1
 
-    while True:
-        while pool.has_room() and (fresh := next(indices, None)) is not None:
-            submit(fresh)
-        if not tries:
-            return
-        index, outcome = pool.wait()
-        if isinstance(outcome, Problem):
-            raise outcome
-        if not isinstance(outcome, Failed | Stalled):
-            del tries[index]
-            yield index, outcome
-        elif tries[index] < _ATTEMPTS:
-            if isinstance(outcome, Stalled):
-                log.warning("Chunk %d has %s. Trying it again.", index, outcome.description)
-            submit(index)
-        elif isinstance(outcome, Stalled):
-            raise RunFailed(
-                f"Chunk {index} stalled. At the last of {_ATTEMPTS} attempts it "
-                f"{outcome.description}. Check the storage, or raise --patience if it is only "
-                f"slow.\n{RUN_AGAIN}"
-            )
-        else:
-            error = RunFailed(outcome.message)
-            error.add_note(outcome.traceback)
-            raise error
+@cache
+def _create_gauge(name: str) -> Any:
+    from prometheus_client import Gauge
+
+    return Gauge(f"daskfacesr_{name}", _GAUGES[name], ["stage", "output"])

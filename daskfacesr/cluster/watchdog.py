@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass
+from threading import Thread
 from types import FrameType
 from typing import Any
 
@@ -22,6 +22,7 @@ from daskfacesr.console import log
 from daskfacesr.errors import Problem, RunFailed
 
 RUN_AGAIN = "Finished chunks are kept. Fix the cause, and run the same command again."
+_CHECK_STORAGE = f"Check the storage, or raise --patience if it is only slow.\n{RUN_AGAIN}"
 
 # Shares of a core that count as work. The whole process's is above what Dask's own timers take.
 _BUSY_THREAD, _BUSY_PROCESS = 0.02, 0.3
@@ -33,19 +34,12 @@ _current_attempt: ContextVar["Attempt | None"] = ContextVar("attempt", default=N
 _pauses: list[None] = []
 
 
-@dataclass(frozen=True)
-class Failed:
-    """The outcome of an attempt that raised an error, which another attempt may not meet."""
-
-    message: str
-    traceback: str = ""
+class AttemptFailed(RunFailed):
+    """An error that another attempt at the same chunk may not meet."""
 
 
-@dataclass(frozen=True)
-class Stalled:
-    """The outcome of an attempt that showed no sign of life, and was abandoned."""
-
-    description: str
+class Stalled(AttemptFailed):
+    """An attempt showed no sign of life, and was abandoned. The first line says where."""
 
 
 class _Abandoned(BaseException):
@@ -91,8 +85,7 @@ class Attempt:
         self._phases_entered = 0
         self._outcome: Any = None
         self._other_threads = {thread.native_id for thread in threading.enumerate()}
-        self.thread = threading.Thread(target=copy_context().run, args=(self._run, work))
-        self.thread.daemon = True
+        self.thread = Thread(target=copy_context().run, args=(self._run, work), daemon=True)
         self.thread.start()
 
     def enter(self, phase: str) -> None:
@@ -102,7 +95,7 @@ class Attempt:
         self._phases_entered += 1
 
     def wait(self) -> Any:
-        """Wait for the outcome: the work's result, a `Problem`, `Failed` or `Stalled`."""
+        """Return the work's result, or the `Problem` that it met."""
         self._other_threads.add(threading.get_native_id())
         interval, quiet = self.timeout / _CHECKS_PER_TIMEOUT, 0
         self.thread.join(min(interval, 1))  # most attempts end before anything need be measured
@@ -112,7 +105,8 @@ class Attempt:
             return self._outcome
         self.abandoned = True
         what = f"its '{self.phase}' step" if self.phase else "a file or a server"
-        return Stalled(f"waited {self.timeout:g} s for {what} {self.where}")
+        wait = f"it waited {self.timeout:g} s for {what} {self.where}"
+        return Stalled(f"Chunk {self.index} stalled: {wait}.\n{_CHECK_STORAGE}")
 
     def _shows_life(self, seconds: float) -> bool:
         phases, own, process = self._phases_entered, self._measure_cpu(), time.process_time()
@@ -139,7 +133,8 @@ class Attempt:
             message = f"Chunk {self.index} failed {self.where}: {type(error).__name__}: {error}\n"
             if isinstance(error, FileNotFoundError):
                 message += "Every process must see each input and output under the same path. "
-            self._outcome = Failed(message + RUN_AGAIN, traceback.format_exc())
+            self._outcome = AttemptFailed(message + RUN_AGAIN)
+            self._outcome.add_note(traceback.format_exc())
 
 
 @contextmanager
@@ -184,14 +179,12 @@ def watch_driver(patience: float) -> Iterator[None]:
             raise _Abandoned(_find_awaited_url(frame))
 
     earlier = signal.signal(signal.SIGURG, interrupt)
-    threading.Thread(target=watch, daemon=True).start()
+    Thread(target=watch, daemon=True).start()
     try:
         yield
     except _Abandoned as url:
-        raise RunFailed(
-            f"The job waited {stop_at * _DRIVER_CHECK_SECONDS:g} s for {url}. Check the storage, "
-            f"or raise --patience if it is only slow.\n{RUN_AGAIN}"
-        ) from None
+        seconds = stop_at * _DRIVER_CHECK_SECONDS
+        raise RunFailed(f"The job waited {seconds:g} s for {url}. {_CHECK_STORAGE}") from None
     finally:
         ended.set()
         signal.signal(signal.SIGURG, earlier or signal.SIG_DFL)

@@ -10,9 +10,8 @@ import pickle
 import threading
 import time
 import uuid
-from contextlib import suppress
-from contextvars import ContextVar
-from functools import partial
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import count
 from queue import Empty
 from threading import get_ident
@@ -33,16 +32,15 @@ from distributed.metrics import context_meter
 from distributed.utils import sync
 from threadpoolctl import threadpool_limits
 
-from daskfacesr.cluster.arrays import Reduction, pack
-from daskfacesr.cluster.connect import SCHEDULER_LOST, Connection, describe_other_build
+from daskfacesr.cluster.arrays import pack
+from daskfacesr.cluster.connect import SCHEDULER_LOST, Connection, require_build
 from daskfacesr.cluster.run import Crashed
-from daskfacesr.cluster.watchdog import RUN_AGAIN, Attempt, Failed, Stopwatch
+from daskfacesr.cluster.watchdog import RUN_AGAIN, Attempt, AttemptFailed, Stopwatch
 from daskfacesr.console import log
 from daskfacesr.errors import RunFailed
 from daskfacesr.version import build
 
 _PIECE_BYTES = 1 << 20
-_loading_worker: ContextVar[Worker] = ContextVar("worker")
 # The scheduler holds the arguments of every task that it knows, so their total is capped.
 _SCHEDULER_BYTES, _BYTES_A_TASK = 64 << 20, 8 << 10
 
@@ -50,45 +48,40 @@ Arguments = tuple[int, float, bytes]
 """A chunk's index, its timeout and its item. Dask would search an unpickled item for tasks."""
 
 
-class Broadcast:
-    """Makes `value` available on every worker, under `name`, until it is closed.
+@contextmanager
+def broadcast(connection: Connection, value: object, earlier: Mapping[int, str]) -> Iterator[str]:
+    """Make `value` available on every worker for this block, and yield its name there.
 
-    If `value` holds the object of the broadcast `earlier`, that is not sent again.
+    `earlier` has the names of other broadcasts by the `id` of their values. Those are not resent.
     """
+    client, name = connection.client, f"daskfacesr-{uuid.uuid4().hex}"
+    try:
+        connection.ask(client.register_plugin, CleanupPlugin(name, client.id))
+        plugin = BroadcastPlugin(name, _upload(connection, name, pack(value, earlier)))
 
-    def __init__(
-        self, connection: Connection, value: object, earlier: "Broadcast | None" = None
-    ) -> None:
-        self.connection, self.name = connection, f"daskfacesr-{uuid.uuid4().hex}"
-        self.references: dict[int, Reduction] = {id(value): (_load_earlier, (self.name,))}
-        client, content = connection.client, pack(value, earlier.references if earlier else None)
-        starts = range(0, len(content), _PIECE_BYTES)
-        plugin = BroadcastPlugin(self.name, len(starts))
-        try:
-            connection.ask(lambda: client.register_plugin(CleanupPlugin(self.name, client.id)))
-            for number, start in enumerate(starts):
-                piece = content[start : start + _PIECE_BYTES]
-                connection.ask(partial(client.set_metadata, [self.name, str(number)], piece))
+        async def register() -> None:
+            with suppress(OSError):  # a worker died meanwhile, and others may lack the plugin
+                return await client.register_plugin(plugin)
+            await client.register_plugin(plugin)
 
-            async def register() -> None:
-                with suppress(OSError):  # a worker died meanwhile, and others may lack the plugin
-                    return await client.register_plugin(plugin)
-                await client.register_plugin(plugin)
+        connection.ask(register)
+        yield name
+    finally:
+        connection.tell(client.run_on_scheduler, _withdraw, name)
 
-            connection.ask(register)
-        except BaseException:
-            self.close()
-            raise
 
-    def close(self) -> None:
-        client = self.connection.client
-        self.connection.tidy(lambda: client.run_on_scheduler(_withdraw, self.name))
+def _upload(connection: Connection, name: str, content: bytes) -> list[list[str]]:
+    """Put `content` in the scheduler's metadata, and return the keys of its pieces."""
+    keys = {start: [name, str(start)] for start in range(0, len(content), _PIECE_BYTES)}
+    for start, key in keys.items():
+        connection.ask(connection.client.set_metadata, key, content[start : start + _PIECE_BYTES])
+    return list(keys.values())
 
 
 class BroadcastPlugin(WorkerPlugin):
     """A worker's copy of one broadcast, and the attempts that are using it."""
 
-    def __init__(self, name: str, pieces: int) -> None:
+    def __init__(self, name: str, pieces: list[list[str]]) -> None:
         self.name, self.pieces = name, pieces
 
     def setup(self, worker: Worker) -> None:
@@ -111,16 +104,21 @@ class BroadcastPlugin(WorkerPlugin):
         with self._lock:
             if self._value is None:
                 content, fetch = io.BytesIO(), self.worker.scheduler.get_metadata
-                for number in range(self.pieces):
+                for key in self.pieces:
                     with Stopwatch()("fetch-model"):
-                        content.write(sync(self.worker.loop, fetch, keys=[self.name, str(number)]))
-                self._value = self.unpack(content.getbuffer())
+                        content.write(sync(self.worker.loop, fetch, keys=key))
+                self._value = self.unpack(content.getvalue())
         return self._value
 
-    def unpack(self, content: bytes | memoryview) -> Any:
-        _loading_worker.set(self.worker)
+    def unpack(self, content: bytes) -> Any:
+        plugins: Any = self.worker.plugins
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, name: str) -> Any:
+                return plugins[name].load()
+
         try:
-            return pickle.loads(content)
+            return Unpickler(io.BytesIO(content)).load()
         except (ImportError, AttributeError) as error:
             raise RunFailed(
                 f"Worker {self.worker.address} cannot load this job: {error}. Install the package "
@@ -141,11 +139,6 @@ class CleanupPlugin(SchedulerPlugin):
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         if client == self.client:
             scheduler.loop.add_callback(_withdraw, self.name, scheduler)
-
-
-def _load_earlier(name: str) -> Any:
-    plugin: Any = _loading_worker.get().plugins[name]
-    return plugin.load()
 
 
 async def _withdraw(name: str, dask_scheduler: Scheduler) -> None:
@@ -169,8 +162,7 @@ class WorkerPool:
         self._finished: list[Future[Any]] = []
         self._waiting_bytes = self._finished_bytes = 0
         self._completed = as_completed(loop=self.client.loop, with_results=True, raise_errors=False)
-        self._checked = self._had_workers = time.monotonic()
-        self._said_waiting = False
+        self._checked = time.monotonic()
 
     def has_room(self) -> bool:
         is_short = len(self._sent) + len(self._unsent) < 2 * self.threads
@@ -188,22 +180,22 @@ class WorkerPool:
         while future not in self._sent:
             if len(self._unsent) >= len(self._sent) // 4:
                 self._send()
+            if time.monotonic() - self._checked > 1:
+                self._check_workers()
             with suppress(Empty):
                 future, answer = self._completed.queue.get(timeout=0.5)
-                self._had_workers = time.monotonic()
-            if time.monotonic() - self._checked > (10 if future in self._sent else 1):
-                self._check_workers()
         index, _, content = self._sent.pop(future)
         self._waiting_bytes -= len(content) + _BYTES_A_TASK
         if isinstance(answer, bytes):
             # Dask's bar counts only the finished tasks whose futures are still held.
             self._finished_bytes += len(content) + len(answer) + _BYTES_A_TASK
-            self._finished += [future] * (self._finished_bytes < _SCHEDULER_BYTES)
+            if self._finished_bytes < _SCHEDULER_BYTES:
+                self._finished.append(future)
             return index, pickle.loads(answer)
         return index, self._explain(index, answer[1] if isinstance(answer, tuple) else answer)
 
     def close(self) -> None:
-        self.connection.tidy(lambda: self.client.cancel([*self._sent, *self._finished]))
+        self.connection.tell(self.client.cancel, [*self._sent, *self._finished])
 
     def _send(self) -> None:
         if self.client.status != "running":
@@ -217,24 +209,18 @@ class WorkerPool:
             self._completed.update(futures)
 
     def _check_workers(self) -> None:
-        census, patience = self.connection.take_census(), self.connection.patience
-        self._checked = time.monotonic()
-        if census.threads:
-            self.threads, self._had_workers = census.threads, self._checked
-            self._said_waiting = False
-            for future in [future for future in self._sent if future.key in census.stranded]:
-                self._unsent.append(arguments := self._sent.pop(future))
-                log.warning("Chunk %d is on a worker paused for memory. Moving it.", arguments[0])
-                self.connection.ask(future.cancel)
-        elif self._checked - self._had_workers > patience:
-            raise census.explain_timeout(patience)
-        elif self._checked - self._had_workers > 2 and not self._said_waiting:
-            log.warning("%s", census.describe_wait(patience))
-            self._said_waiting = True
+        census = self.connection.take_census()
+        if not census.threads:
+            self.connection.wait_for_worker(has_results=self._completed.queue.qsize)
+        self.threads, self._checked = census.threads or self.threads, time.monotonic()
+        for future in [future for future in self._sent if future.key in census.stranded]:
+            self._unsent.append(arguments := self._sent.pop(future))
+            log.warning("Chunk %d is on a worker paused for memory. Moving it.", arguments[0])
+            self.connection.ask(future.cancel)
 
-    def _explain(self, index: int, error: object) -> RunFailed | Crashed | Failed:
-        if isinstance(error, str):
-            return RunFailed(error)
+    def _explain(self, index: int, error: object) -> RunFailed | Crashed:
+        if isinstance(error, RunFailed):
+            return error
         if isinstance(error, KilledWorker):
             return Crashed()
         is_lost = getattr(error, "reason", None) == "scheduler-connection-lost"
@@ -242,17 +228,16 @@ class WorkerPool:
             return RunFailed(SCHEDULER_LOST)
         if isinstance(error, FutureCancelledError):
             return RunFailed("The cluster cancelled the job. Run the same command again.")
-        return Failed(f"Chunk {index} failed: {error!r}\n{RUN_AGAIN}")
+        return AttemptFailed(f"Chunk {index} failed: {error!r}\n{RUN_AGAIN}")
 
 
-def run_task(arguments: Arguments, broadcast: str, wanted: str) -> bytes | str:
-    """Return one attempt's pickled outcome, or the text of an error that ends the job."""
+def run_task(arguments: Arguments, broadcast: str, wanted: str) -> bytes:
+    """Make one attempt at a chunk, and return its pickled outcome."""
     worker, (index, timeout, content) = get_worker(), arguments
-    if build() != wanted:
-        return describe_other_build(f"Worker {worker.address}", build(), wanted)
+    require_build(f"Worker {worker.address}", build(), wanted, RunFailed)
     plugin: Any = worker.plugins.get(broadcast)
     if plugin is None:
-        return f"Worker {worker.address} lost the job. Run the same command again."
+        raise RunFailed(f"Worker {worker.address} lost the job. Run the same command again.")
 
     def work() -> Any:
         _set_profiled_task(worker, key)
