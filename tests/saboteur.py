@@ -12,6 +12,7 @@ from daskfacesr.cluster import Stopwatch
 from daskfacesr.cluster.workers import BroadcastPlugin
 from daskfacesr.pipeline.fill import Filler
 from daskfacesr.pipeline.leave_one_out import HeldOutFolds
+from daskfacesr.sinks import ExportFolder
 from daskfacesr.sinks.write import FileWriter
 from daskfacesr.store.chunk_writer import ChunkWriter
 
@@ -22,6 +23,7 @@ current = threading.local()
 def dask_setup(worker):
     control = Path(os.environ["SABOTEUR"])
     unpack, put = BroadcastPlugin.unpack, HeldOutFolds.put
+    sign, write = ChunkWriter.sign, ExportFolder.write
 
     def hold(index):
         while index >= HELD_FROM and (control / "hold").exists():
@@ -42,13 +44,18 @@ def dask_setup(worker):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
-    def counted(sign):
-        def signing(record, *arguments):
-            result = sign(record, *arguments)
-            (control / f"signed-{current.index}-{os.getpid()}-{time.time_ns()}").touch()
-            return result
+    def count_signature():
+        (control / f"signed-{current.index}-{os.getpid()}-{time.time_ns()}").touch()
 
-        return signing
+    def counted_sign(writer, *arguments):
+        signed = sign(writer, *arguments)
+        count_signature()
+        return signed
+
+    def counted_write(folder, name, *rest):
+        write(folder, name, *rest)
+        if name.endswith(".json"):  # the note that ends a task
+            count_signature()
 
     def counted_put(folds, fold, **arrays):
         hold(fold)
@@ -62,6 +69,6 @@ def dask_setup(worker):
 
     for writer in Filler, FileWriter:
         writer.write = partialmethod(sabotaged_run, writer.write)
-    ChunkWriter.sign, FileWriter.sign = counted(ChunkWriter.sign), counted(FileWriter.sign)
+    ChunkWriter.sign, ExportFolder.write = counted_sign, counted_write
     BroadcastPlugin.unpack = recorded_unpack
     HeldOutFolds.put = counted_put

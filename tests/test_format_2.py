@@ -2,6 +2,7 @@
 
 import shutil
 import tarfile
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -101,8 +102,10 @@ def test_a_result_and_its_export_grow_and_shrink(here, folder):
     now = pictures_in(here / folder)
     assert [file[:3] for file in now.keys() - files.keys()] == ["new"]
     assert files.keys() - now.keys() == {file for file in files if file.startswith(gone[:-4])}
-    if "photos" not in options:  # those are written again, since they could have a location
-        assert all(now[file] == files[file] for file in now.keys() & files.keys())
+    if "photos" not in options:  # their backgrounds now go through a model
+        for file in now.keys() & files.keys():  # written again, by today's encoders
+            new, old = (np.array(Image.open(BytesIO(each[file])), int) for each in (now, files))
+            assert np.abs(new - old).mean() <= 2 * file.endswith(".jpg")
 
 
 def test_an_unfinished_export_ends(here):

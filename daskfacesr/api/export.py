@@ -52,10 +52,10 @@ def export(
     >>> daskfacesr.export("out.zarr", "restored", format="jpeg").faces
     8
     """
-    kind, *others = {photos and "photos", shards and "shards", sink} - {False, None} or {"folder"}
-    if others or kind not in SINKS:
-        asked = " and ".join(sorted(map(str, [kind, *others])))
-        raise Refused(f"An export cannot be of {asked}. Choose one of {', '.join(SINKS)}.")
+    flags = [name for name, is_set in (("photos", photos), ("shards", shards)) if is_set]
+    kind = " and ".join(sorted({*flags, sink} if sink else flags)) or "folder"
+    if kind not in SINKS:
+        raise Refused(f"An export cannot be of {kind}. Choose one of {', '.join(SINKS)}.")
     format = check_options(format, metadata, kind == "photos")
     faces = Store.open_finished(Location.parse(store), "faces", "result")
     chosen = SINKS[kind](faces, format, metadata)

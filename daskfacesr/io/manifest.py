@@ -7,6 +7,7 @@ a whole task is written. So a file is on record before it exists, wherever an ex
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -26,16 +27,16 @@ _RECORD = re.compile(
 class Manifest(NamedTuple):
     """Some files that an export wrote, each with its version, its size and its CRC-32."""
 
-    export_id: str
-    """Which store was exported, and as what. It is empty in a note."""
     files: pd.DataFrame
+    export_id: str = ""
+    """Which store was exported, and as what. It is empty in a note."""
     format: int = 3
 
     @classmethod
-    def of(cls, export_id: str, files: Any = (), format: int = 3) -> "Manifest":
+    def of(cls, files: Any = (), export_id: str = "", format: int = 3) -> "Manifest":
         """Make one from rows, or from a mapping of columns."""
         table = pd.DataFrame(files, columns=list(COLUMNS), dtype=object)
-        return cls(export_id, table.astype(COLUMNS), format)
+        return cls(table.astype(COLUMNS), export_id, format)
 
     @classmethod
     def decode(cls, content: bytes) -> "Manifest":
@@ -49,7 +50,7 @@ class Manifest(NamedTuple):
             # These names decide what may be removed, so none may lead out of the folder.
             if "/../" not in "/".join(["", *record["files"]["name"], ""]).replace("\\", "/"):
                 return cls.of(**record)
-        return cls.of("")
+        return cls.of()
 
     def update(self, *newer: pd.DataFrame) -> "Manifest":
         """Return it with these files added or replaced, in order of name."""
@@ -80,3 +81,9 @@ def recorded_names(content: bytes) -> list[str]:
 def measure(content: bytes) -> tuple[int, int]:
     """Return the size and the CRC-32 by which a file is recognised."""
     return len(content), crc32(content)
+
+
+def measure_files(index: pd.DataFrame, contents: Iterable[bytes]) -> pd.DataFrame:
+    """Return the rows that a record would have for these files, given the content of each."""
+    measures = pd.DataFrame(map(measure, contents), index.index, ["size", "crc"])
+    return index[["name", "version"]].join(measures).astype(COLUMNS)

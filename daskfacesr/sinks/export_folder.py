@@ -10,9 +10,9 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from itertools import compress
 
 import pandas as pd
 
@@ -52,7 +52,7 @@ class ExportFolder:
             raise Refused(f"{to} is a file. Choose another folder.")
         for place in filter(lambda place: place.contains(to), inputs):
             if to.contains(place) or any((place / name).is_file() for name in ZARR_MARKERS):
-                raise _among_originals(place)
+                raise _explain_originals(place)
         is_anothers = not self.is_unfinished and not all(map(_TRACE.match, self.work.children()))
         if is_anothers or self.work.is_file():
             raise Refused(
@@ -66,7 +66,7 @@ class ExportFolder:
         parents = {name.rpartition("/")[0] for name in names}
         for place in (self.location / parent for parent in {*parents, UNFINISHED}):
             for given in filter(lambda given: given.contains(place), below):
-                raise _among_originals(given)
+                raise _explain_originals(given)
             if not self.location.contains(place):
                 raise Refused(
                     f"{place} is a link that leaves {self.location}. Choose a new folder."
@@ -76,9 +76,9 @@ class ExportFolder:
 
     def require_free(self, names: Sequence[str]) -> None:
         """Refuse, ahead of any work, a name that is taken by a file that is on no record."""
-        if taken := self.find_existing(names).intersection(names):
-            for name in sorted(taken.difference(self.read_manifest().files["name"])):
-                raise in_the_way(self.location / name)
+        taken = compress(names, self.find_existing(names))
+        for name in sorted({*taken}.difference(self.read_manifest().files["name"])):
+            raise explain_in_the_way(self.location / name)
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -131,7 +131,7 @@ class ExportFolder:
                 files = pd.concat([files, pending[self.find_ours(pending)]])
         if not (export_ids := [part.export_id for part in parts if part.export_id]):
             return self._manifest_from_metrics().update()
-        return Manifest(export_ids[0], files[:0], min(part.format for part in parts)).update(files)
+        return Manifest(files, export_ids[0], min(part.format for part in parts)).update()
 
     def read_note(self, name: str) -> Manifest:
         return Manifest.decode(self.read(name))
@@ -141,23 +141,13 @@ class ExportFolder:
         rows = files[["name", "size", "crc"]].itertuples(index=False)
         return pd.Series(self.location.map(lambda row: self.holds(*row), rows), files.index, bool)
 
-    def find_existing(self, names: Iterable[str]) -> set[str]:
-        """Return at least those of the names that exist. A local folder may hold far more."""
-        if not self.location.is_local:
-            return set(self.location.sizes())
-
-        @cache
-        def list_files(folder: str) -> set[str]:
-            with suppress(OSError), os.scandir(f"{self.location.url}/{folder}") as scan:
-                return {child.name for child in scan if not child.is_dir(follow_symlinks=False)}
-            return set()
-
-        def exists(name: str) -> bool:
-            folder, _, file = name.rpartition("/")
-            # A listing is far quicker, but does not show what a disk that ignores case would find.
-            return file in list_files(folder) or os.path.lexists(f"{self.location.url}/{name}")
-
-        return set(filter(exists, names)) if {*self.location.children()} - {UNFINISHED} else set()
+    def find_existing(self, names: Iterable[str]) -> list[bool]:
+        """Say of each name whether it is taken."""
+        if self.location.is_local and self.location.children() != [UNFINISHED]:
+            # A listing does not show what a disk that ignores case would find.
+            return [os.path.lexists(f"{self.location.url}/{name}") for name in names]
+        listed = self.location.sizes()
+        return [name in listed for name in names]
 
     def read(self, name: str) -> bytes:
         """Return a file's content, or nothing if it is no file."""
@@ -191,20 +181,20 @@ class ExportFolder:
     def _manifest_from_metrics(self) -> Manifest:
         """An export of format 1 has no record, and a copy of a later one may have lost it."""
         if not _OUR_HEADER.match(content := self.read(METRICS)):
-            return Manifest.of("", format=1)
+            return Manifest.of(format=1)
         rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))
         files = [(row[-1].removeprefix("'"), 0, UNMEASURED, 0) for row in rows if row]
-        return Manifest.of("", [*files[1:], (METRICS, 0, *measure(content))], format=1)
+        return Manifest.of([*files[1:], (METRICS, 0, *measure(content))], format=1)
 
 
-def in_the_way(file: Location) -> Refused:
+def explain_in_the_way(file: Location) -> Refused:
     return Refused(
         f"{file} exists with other content than an export has put there, so it is never replaced. "
         "Choose another folder, or move that file away."
     )
 
 
-def _among_originals(place: Location) -> Refused:
+def _explain_originals(place: Location) -> Refused:
     return Refused(
         f"This export would write into {place}, where the faces come from, and could replace the "
         "originals. Choose another folder."

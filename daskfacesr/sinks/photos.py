@@ -1,7 +1,7 @@
 """Export whole photos: each goes through a model, and its restored faces are blended in."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -20,7 +20,7 @@ from daskfacesr.io.files import iter_files, version_of
 from daskfacesr.io.listing import list_files
 from daskfacesr.io.location import Location
 from daskfacesr.io.metadata import Metadata, read_metadata
-from daskfacesr.io.source import OK, LazyImages
+from daskfacesr.io.source import OK
 from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import ready_model
@@ -74,13 +74,14 @@ class PhotoSink(Sink):
         if not (beside := result.beside("photos")).exists():
             raise Refused(f"{beside} is missing. Keep it beside its result, or {_AGAIN}.")
         self.photos = Store.open_finished(beside, "photos")
+        self._last: dict[Any, RestoredPhoto] = {}
         self.models = {
             scale: model
             for scale, model in self.models.items()
             if not (model.large_size or model.recipe.method.faces_only)
         }
 
-    def origins(self) -> list[Location]:
+    def list_origins(self) -> list[Location]:
         return [*list_origins(self.store), *list_origins(self.photos)]
 
     def plan(self, work: Location) -> Plan:
@@ -118,18 +119,13 @@ class PhotoSink(Sink):
         metrics["file"] = strings([file_of.get(photo, "") for photo in metrics["photo"].tolist()])
         return Plan(index[known["status"] == OK], known | {"file": strings(files)}, metrics)
 
-    def render(self, files: pd.DataFrame) -> Iterator[Rendered | BadImage]:
-        crops, original, restored = LazyImages(self.store), None, None
-        for photo in files.itertuples():
-            try:
-                if restored is None or photo.original != original:
-                    restored = None  # free the last photo first
-                    original, restored = photo.original, self.restore(photo, crops)
-                yield self.encode(photo, restored)
-            except BadImage as problem:
-                yield problem
+    def render(self, file: Any) -> Rendered:
+        if file.original not in self._last:  # the next file may show the same photo
+            self._last = {}  # free the last photo first
+            self._last = {file.original: self.restore(file)}
+        return self.encode(file, self._last[file.original])
 
-    def restore(self, photo: Any, crops: LazyImages) -> RestoredPhoto:
+    def restore(self, photo: Any) -> RestoredPhoto:
         """Read and restore the photo in this row of the plan. Raises BadImage."""
         if photo.fault or photo.original is None:
             gone = f"it is no longer in {self.reader.location}; put it back, or --prune"
@@ -140,7 +136,7 @@ class PhotoSink(Sink):
         before = decode(content, keep_alpha=True, sidecar=sidecar)
         # A face that needed nothing is stored unenlarged. Enlarging it is left to the model.
         faces = [face for face in photo.faces if scale == 1 or not face.kept]
-        pixels = {face.row: crops[face.row] for face in sorted(faces)}
+        pixels = {face.row: self.images[face.row] for face in sorted(faces)}
         windows = [_find_window(face, pixels[face.row], scale, before) for face in faces]
 
         model = self.models.get(scale) or ready_model(scale).with_options(self.spec.strength)
@@ -154,7 +150,7 @@ class PhotoSink(Sink):
         return Rendered(
             encode(restored.after, photo.format, restored.metadata),
             None if self.metadata == "none" else photo.original.modified,
-            _NO_LOCATION * restored.metadata.location_left_out,
+            _NO_LOCATION if restored.metadata.location_left_out else "",
         )
 
     def _choose_formats(self) -> list[str]:

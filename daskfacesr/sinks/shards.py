@@ -2,17 +2,16 @@
 
 import io
 import tarfile
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from daskfacesr.errors import BadImage
-from daskfacesr.imaging.arrays import Array, strings
+from daskfacesr.imaging.arrays import strings
 from daskfacesr.io.encode import ENCODINGS, encode
 from daskfacesr.io.files import version_of
 from daskfacesr.io.location import Location
-from daskfacesr.io.source import OK, Columns, LazyImages
+from daskfacesr.io.source import OK
 from daskfacesr.sinks.sink import Plan, Rendered, Sink
 from daskfacesr.store.arrays import SHAPE_COLUMNS
 from daskfacesr.store.metrics_table import metrics_json, metrics_of
@@ -29,7 +28,7 @@ class ShardSink(Sink):
 
     def plan(self, work: Location) -> Plan:
         store, metrics = self.store, metrics_of(self.store)
-        rows, versions = np.flatnonzero(metrics["status"] == OK), self.face_versions(metrics)
+        rows, versions = np.flatnonzero(metrics["status"] == OK), self.hash_faces(metrics)
         shapes = store.shape or list(store.columns(*SHAPE_COLUMNS).values())
         sizes = np.broadcast_to(np.prod(shapes, axis=0, dtype=int), store.count) + _BYTES_OF_HEADERS
         shards = pd.Series(rows).groupby((sizes.cumsum() - sizes)[rows] // SHARD_BYTES)
@@ -45,21 +44,15 @@ class ShardSink(Sink):
         index = pd.DataFrame(files, columns=["name", "version", "task", "rows", "columns"])
         return Plan(index, metrics, metrics)
 
-    def render(self, files: pd.DataFrame) -> Iterator[Rendered | BadImage]:
-        for rows, columns in zip(files["rows"], files["columns"], strict=True):
-            try:
-                yield Rendered(self._pack(rows, columns))
-            except BadImage as problem:
-                yield problem
-
-    def _pack(self, rows: Array, columns: Columns) -> bytes:
-        lines = metrics_json(columns, np.arange(len(rows))).splitlines()
+    def render(self, file: Any) -> Rendered:
+        lines = metrics_json(file.columns, np.arange(len(file.rows))).splitlines()
+        suffix = ENCODINGS[self.format].suffix
         with tarfile.open(fileobj=(shard := io.BytesIO()), mode="w") as tar:
-            for row, image, line in zip(rows, LazyImages(self.store, rows), lines, strict=True):
+            for row, line in zip(file.rows, lines, strict=True):
                 # Names cannot be keys, since WebDataset ends a key at its first dot.
-                _add(tar, f"{row:09}{ENCODINGS[self.format].suffix}", encode(image, self.format))
+                _add(tar, f"{row:09}{suffix}", encode(self.images[row], self.format))
                 _add(tar, f"{row:09}.json", line)
-        return shard.getvalue()
+        return Rendered(shard.getvalue())
 
 
 def _add(tar: tarfile.TarFile, name: str, content: bytes) -> None:

@@ -1,22 +1,21 @@
 """What a kind of export must provide. `write_export` does everything else."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from daskfacesr.cluster import Cluster
-from daskfacesr.errors import BadImage, Refused
+from daskfacesr.caching import cached_property
+from daskfacesr.errors import Refused
 from daskfacesr.imaging.arrays import Array
 from daskfacesr.io.encode import ENCODINGS
 from daskfacesr.io.file_names import METRICS
 from daskfacesr.io.files import version_of
 from daskfacesr.io.location import Location
 from daskfacesr.io.metadata import METADATA_LEVELS
-from daskfacesr.io.source import Columns
+from daskfacesr.io.source import Columns, LazyImages
 from daskfacesr.store.metrics_table import metrics_csv
 from daskfacesr.store.store import Store, list_origins
 
@@ -63,22 +62,30 @@ class Sink(ABC):
         """List the files without reading a pixel. `work` is a folder for temporary files."""
 
     @abstractmethod
-    def render(self, files: pd.DataFrame) -> Iterator[Rendered | BadImage]:
-        """Yield each of these files of one task, or the reason why it cannot be made."""
+    def render(self, file: Any) -> Rendered:
+        """Make the file in this row of the plan, or raise BadImage with the reason.
+
+        A task renders its files in order, on a copy of the sink that is its own.
+        """
+
+    @property
+    def export_id(self) -> str:
+        return f"{self.store.book.store_id}-{self.kind}"
+
+    @cached_property
+    def images(self) -> LazyImages:
+        """The store's faces by row, for `render`."""
+        return LazyImages(self.store)
 
     def tables(self, plan: Plan) -> dict[str, bytes]:
         """Return the files that describe the others. The driver writes them last."""
         return {METRICS: metrics_csv(plan.metrics)}
 
-    def origins(self) -> list[Location]:
+    def list_origins(self) -> list[Location]:
         """Return the stores and the originals that the export comes from."""
         return list_origins(self.store)
 
-    def upgrade_versions(self, stored: pd.DataFrame, plan: Plan, cluster: Cluster) -> pd.DataFrame:
-        """Give today's versions to those files of a format-2 export that are still right."""
-        return stored
-
-    def face_versions(self, metrics: Columns) -> Array:
+    def hash_faces(self, metrics: Columns) -> Array:
         """Return a number for each row of the store that changes whenever its pixels do."""
         # Within one store, a face follows from its input and its box.
         numbers = {name: metrics[name] for name in ("x", "y", "width", "height") if name in metrics}
@@ -89,7 +96,7 @@ class Sink(ABC):
 
 def check_options(format: str, metadata: str = "safe", photos: bool = False) -> str:
     """Refuse an unknown format or level of metadata. Return the format's usual name."""
-    known = [*ENCODINGS, *[SAME_FORMAT] * photos]
+    known = [*ENCODINGS, SAME_FORMAT] if photos else [*ENCODINGS]
     if (name := format.lower().replace("jpg", "jpeg")) not in known:
         raise Refused(f"Unknown format {format!r}. Choose {', '.join(known)}.")
     if metadata not in METADATA_LEVELS:

@@ -3,10 +3,11 @@
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, compress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,16 +17,15 @@ from daskfacesr.console import log, pluralize
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.io.decode import decode
 from daskfacesr.io.location import Location
-from daskfacesr.io.manifest import MANIFEST, UNFINISHED, Manifest, measure
+from daskfacesr.io.manifest import MANIFEST, UNFINISHED, Manifest, measure, measure_files
 from daskfacesr.io.source import OK, Columns
-from daskfacesr.pipeline.diff import diff
+from daskfacesr.pipeline.diff import diff, make_index
 from daskfacesr.pipeline.fill import track_progress
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.sinks.export_folder import UNMEASURED, ExportFolder, in_the_way
+from daskfacesr.sinks.export_folder import UNMEASURED, ExportFolder, explain_in_the_way
 from daskfacesr.sinks.sink import Plan, Rendered, Sink
 from daskfacesr.store.receipts import Tally
 
-_BATCH_BYTES = 8 << 20
 _REMOVALS_A_TASK = 1000
 _ANOTHERS = -2
 """In place of the recorded size of a file that is on no record."""
@@ -33,12 +33,11 @@ _ANOTHERS = -2
 
 def write_export(sink: Sink, folder: ExportFolder, cluster: Cluster) -> Summary:
     """Write the files that are new or changed, and remove those that the store no longer has."""
-    folder.require_apart(origins := sink.origins())
-    with folder.claim():
+    folder.require_apart(origins := sink.list_origins())
+    with folder.claim(), cluster.share(sink):
         plan = sink.plan(folder.work)
         folder.require_inside(plan.files["name"], origins)
-        with cluster.share(sink):
-            summary = _update(sink, folder, cluster, plan)
+        summary = _update(sink, folder, cluster, plan)
     written = pluralize(summary.faces - summary.failed, sink.unit)
     log.info("%s has %s and metrics.csv.", folder.location, written)
     return summary
@@ -66,52 +65,38 @@ class FileWriter:
         Our own files may be replaced if `may_go`. Return the others, measured as they are now.
         """
         self.folder.require_visible()
-        with Stopwatch()("read"):
+        watch = Stopwatch()
+        with watch("read"):
             files = files.assign(is_ours=self.folder.find_ours(files))
-        doubtful, right = files[~(files["is_ours"] & may_go)], []
-        for file, rendered in self._render(doubtful):
-            content = self.folder.read(file.name)
-            if not _is_same(rendered, content, by_pixels=file.size == UNMEASURED):
+        doubtful = files[~(files["is_ours"] & may_go)]
+        made, contents = self._render(doubtful)[0], []
+        for file in doubtful.itertuples():
+            with watch("read"):
+                contents.append(self.folder.read(file.name))
+            if not _is_same(made.get(file.name), contents[-1], by_pixels=file.size == UNMEASURED):
                 place = self.folder.location / file.name
-                raise _of_another_export(place) if file.is_ours else in_the_way(place)
-            right.append((file.name, file.version, *measure(content)))
-        return Manifest.of("", right).files.set_index(doubtful.index)
+                raise _explain_other_export(place) if file.is_ours else explain_in_the_way(place)
+        return measure_files(doubtful, contents)
 
     def write(self, task: int, files: pd.DataFrame) -> _Written:
-        # Dask runs a finished task again when the worker that held its result dies.
-        if len(earlier := self.folder.read_note(self._note(task)).files) == len(files):
-            return _Written(earlier, {}, set())
-        rows, failures, remarks = [], {}, set()
-        batch, held = [], 0
-        for file, rendered in self._render(files):
-            if isinstance(rendered, BadImage):
-                failures[file.name] = str(rendered)
-                continue
-            remarks.add(rendered.remark)
-            batch.append((file, rendered))
-            if (held := held + len(rendered.content)) > _BATCH_BYTES:
-                rows += self.write_batch(task, batch)
-                batch, held = [], 0
-        written = Manifest.of("", rows + self.write_batch(task, batch))
-        self.sign(task, written)
-        return _Written(written.files, failures, remarks)
-
-    def write_batch(self, task: int, batch: list[tuple[Any, Rendered]]) -> list[tuple[Any, ...]]:
         """Put the files on record and only then write them, so that a kill leaves none unknown."""
-        rows = [(file.name, file.version, *measure(made.content)) for file, made in batch]
+        note = f"{UNFINISHED}/{self.run}-{task}.json"
+        # Dask runs a finished task again when the worker that held its result dies.
+        if len(earlier := self.folder.read_note(note).files) == len(files):
+            return _Written(earlier, {}, set())
+        made, failures = self._render(files)
+        contents = (file.content for file in made.values())
+        record = Manifest(measure_files(files[files["name"].isin(made)], contents))
         writer, watch = f"{self.run}-{task}-{uuid.uuid4().hex}", Stopwatch()
         with watch("write"):
             self.folder.require_run(self.run)
-            (self.folder.work / f"{writer}.pending").write(Manifest.of("", rows).encode())
-        for file, made in batch:
+            (self.folder.work / f"{writer}.pending").write(record.encode())
+        for name, file in made.items():
             with watch("write"):
-                self.folder.write(file.name, made.content, writer, made.modified)
-        return rows
-
-    def sign(self, task: int, written: Manifest) -> None:
-        """Note that a task is done, which spares a rerun reading its files to find out."""
-        with Stopwatch()("write"):
-            self.folder.write(self._note(task), written.encode(), f"{self.run}-{uuid.uuid4().hex}")
+                self.folder.write(name, file.content, writer, file.modified)
+        with watch("write"):  # this spares a rerun reading the files to find out
+            self.folder.write(note, record.encode(), writer)
+        return _Written(record.files, failures, {file.remark for file in made.values()})
 
     def remove(self, task: int, files: pd.DataFrame) -> list[str]:
         """Remove those of these files that are as we wrote them, and return the others."""
@@ -121,85 +106,77 @@ class FileWriter:
             self.folder.location.map(self.folder.remove, files["name"][is_ours])
             return [n for n in files["name"][~is_ours] if (self.folder.location / n).is_file()]
 
-    def _note(self, task: int) -> str:
-        return f"{UNFINISHED}/{self.run}-{task}.json"
-
-    def _render(self, files: pd.DataFrame) -> Iterator[tuple[Any, Rendered | BadImage]]:
-        rendered, watch = self.sink.render(files), Stopwatch()
+    def _render(self, files: pd.DataFrame) -> tuple[dict[str, Rendered], dict[str, str]]:
+        """Return the files that can be made, and why each of the others cannot, by name."""
+        sink, watch = copy(self.sink), Stopwatch()
+        made, failures = {}, {}
         for file in files.itertuples():
-            with watch("read"):
-                made = next(rendered)
-            yield file, made
+            try:
+                with watch("read"):
+                    made[file.name] = sink.render(file)
+            except BadImage as problem:
+                failures[file.name] = str(problem)
+        return made, failures
 
 
 def _update(sink: Sink, folder: ExportFolder, cluster: Cluster, plan: Plan) -> Summary:
-    tables = sink.tables(plan)
-    manifest, todo, obsolete, has_changed = _compare(sink, folder, cluster, plan, tables)
-    if not has_changed and not _find_stale(folder, tables):
-        return _write_files(FileWriter(sink, folder), cluster, plan, todo)[0]
+    stored = folder.read_manifest()
+    tables, writer = sink.tables(plan), FileWriter(sink, folder)
+    adopted, todo, obsolete = _compare(writer, cluster, plan, stored, tables)
+    is_current = stored.format == 3 and adopted.empty and todo.empty and obsolete.empty
+    if is_current and not folder.is_unfinished and not _find_stale(folder, tables):
+        return _write_files(writer, cluster, plan, todo)[0]
 
     cluster.require_reachable()
-    writer = FileWriter(sink, folder, folder.begin(manifest))
-    _remove_stale(folder, tables)
-    # After a change of format, a file stays until its successor is there.
-    has_successor = _stems(obsolete["name"]).isin(_stems(todo["name"]))
-    _remove_files(writer, cluster, obsolete[~has_successor])
+    manifest = Manifest(stored.files, sink.export_id).update(adopted)
+    writer = replace(writer, run=folder.begin(manifest))
+    folder.location.map(folder.remove, _find_stale(folder, tables))
     summary, written, failures = _write_files(writer, cluster, plan, todo)
-    obsolete = obsolete[~_stems(obsolete["name"]).isin(_stems(pd.Series(list(failures))))]
-    _remove_files(writer, cluster, obsolete[has_successor[obsolete.index]])
+    # After a change of format, a file stays until its successor is there.
+    obsolete = obsolete[
+        ~_cut_suffixes(obsolete["name"]).isin(_cut_suffixes(pd.Series(list(failures))))
+    ]
+    _remove_files(writer, cluster, obsolete)
 
     if failures:
-        tables = sink.tables(Plan(plan.files, *(_fail(part, failures) for part in plan[1:])))
-    stale_tables = _remove_stale(folder, tables)
-    measured = Manifest.of("", [(name, 0, *measure(content)) for name, content in tables.items()])
-    manifest = manifest._replace(files=manifest.files.drop(obsolete.index))
-    folder.write(MANIFEST, manifest.update(*written, measured.files).encode(), writer.run)
+        items, metrics = _fail(plan.items, failures), _fail(plan.metrics, failures)
+        tables = sink.tables(Plan(plan.files, items, metrics))
+    folder.location.map(folder.remove, stale_tables := _find_stale(folder, tables))
+    manifest = manifest.update(*written, measure_files(make_index([*tables]), tables.values()))
+    kept = manifest.files[~manifest.files["name"].isin(obsolete["name"])]
+    folder.write(MANIFEST, Manifest(kept, sink.export_id).encode(), writer.run)
     for name in stale_tables:
         folder.write(name, tables[name], writer.run)
     return summary
 
 
 def _compare(
-    sink: Sink, folder: ExportFolder, cluster: Cluster, plan: Plan, tables: Mapping[str, bytes]
-) -> tuple[Manifest, pd.DataFrame, pd.DataFrame, bool]:
-    """Make every check, and change nothing.
-
-    Return the record as it should be before any work, the files to write, the record's files to
-    remove, and whether there is anything to do.
-    """
-    existing = folder.find_existing(chain(plan.files["name"], tables))
-    manifest, overwrite = folder.read_manifest(), cluster.options.overwrite
-    stored, export_id = manifest.files, f"{sink.store.book.store_id}-{sink.kind}"
-    if manifest.format == 2 and manifest.export_id == export_id:
-        stored = sink.upgrade_versions(stored, plan, cluster)
-    changes, is_table = diff(plan.files, stored), stored["name"].isin(tables)
-
-    for name in tables.keys() & existing:
+    writer: FileWriter, cluster: Cluster, plan: Plan, manifest: Manifest, tables: dict[str, bytes]
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Make every check, and return the files to put on record, to write and to remove."""
+    folder, stored, overwrite = writer.folder, manifest.files, cluster.options.overwrite
+    for name in compress(tables, folder.find_existing(tables)):
         is_ours = folder.find_ours(stored[stored["name"] == name]).any()
         if not (is_ours or folder.holds(name, *measure(tables[name]))):
-            raise in_the_way(folder.location / name)
-    obsolete = changes.vanished[~is_table[changes.vanished.index]]
-    may_go = overwrite or manifest.export_id in ("", export_id)
-    for name in [] if may_go else obsolete["name"][folder.find_ours(obsolete)]:
-        raise _of_another_export(folder.location / name)
+            raise explain_in_the_way(folder.location / name)
+    changes = diff(plan.files, stored)
+    obsolete = changes.vanished[~changes.vanished["name"].isin(tables)]
+    may_go = overwrite or manifest.export_id in ("", writer.sink.export_id)
+    if not may_go and any(ours := obsolete["name"][folder.find_ours(obsolete)].tolist()):
+        raise _explain_other_export(folder.location / ours[0])
 
-    exists = plan.files["name"].isin(existing)
+    exists = np.array(folder.find_existing(plan.files["name"]), bool)
     is_stale = ~(exists & plan.files.index.isin(changes.kept.index))
     files = plan.files[exists & (is_stale | overwrite)]
     measures = stored[["size", "crc"]].reindex(changes.stored_row[files.index])
     # Before format 3, an interrupted export could leave files that are on no record.
     unrecorded = UNMEASURED if manifest.format < 3 and folder.is_unfinished else _ANOTHERS
     files[["size", "crc"]] = measures.fillna(unrecorded).to_numpy(np.int64)
-    check = partial(FileWriter(sink, folder).check, may_go=may_go)
+    check = partial(writer.check, may_go=may_go)
     found = cluster.map_all("check-files", check, dict(iter(files.groupby("task"))))
     right = pd.concat([stored[:0], *found.values()])
     adopted = right[files["size"][right.index] != _ANOTHERS]
-
-    todo = plan.files[is_stale & ~plan.files.index.isin(right.index)]
-    has_changed = any(map(len, (todo, obsolete, adopted))) or manifest.format < 3
-    manifest = Manifest(export_id, stored).update(adopted)
-    obsolete = manifest.files[manifest.files["name"].isin(obsolete["name"])]
-    return manifest, todo, obsolete, has_changed or folder.is_unfinished
+    return adopted, plan.files[is_stale & ~plan.files.index.isin(right.index)], obsolete
 
 
 def _write_files(
@@ -252,27 +229,22 @@ def _find_stale(folder: ExportFolder, tables: Mapping[str, bytes]) -> list[str]:
     return [name for name, content in tables.items() if not folder.holds(name, *measure(content))]
 
 
-def _remove_stale(folder: ExportFolder, tables: Mapping[str, bytes]) -> list[str]:
-    for name in (stale := _find_stale(folder, tables)):
-        folder.remove(name)
-    return stale
-
-
 def _fail(columns: Columns, failures: Mapping[str, str]) -> Columns:
     """Give the rows whose file could not be written the reason as their status, and no file."""
     status, files = columns["status"].copy(), columns["file"].copy()
     for row, file in enumerate(files.tolist() if failures else ()):
         if file in failures:
-            status[row], files[row] = failures[file] if status[row] == OK else status[row], ""
+            status[row] = failures[file] if status[row] == OK else status[row]
+            files[row] = ""
     return columns | {"status": status, "file": files}
 
 
-def _stems(names: pd.Series) -> pd.Series:
+def _cut_suffixes(names: pd.Series) -> pd.Series:
     return names.map(lambda name: name.rpartition(".")[0])
 
 
-def _is_same(rendered: Rendered | BadImage, content: bytes, by_pixels: bool) -> bool:
-    if isinstance(rendered, BadImage):
+def _is_same(rendered: Rendered | None, content: bytes, by_pixels: bool) -> bool:
+    if not rendered:
         return False
     with suppress(BadImage):
         if by_pixels:  # an earlier version had other encoders
@@ -281,7 +253,7 @@ def _is_same(rendered: Rendered | BadImage, content: bytes, by_pixels: bool) -> 
     return rendered.content == content
 
 
-def _of_another_export(file: Location) -> Refused:
+def _explain_other_export(file: Location) -> Refused:
     return Refused(
         f"{file} was exported from another store, or as another kind of export. Choose another "
         "folder, or add --overwrite to replace that export."

@@ -30,15 +30,15 @@ def metrics_csv(columns: Columns) -> bytes:
     text = io.TextIOWrapper(content := io.BytesIO(), "utf-8", newline="", write_through=True)
     writer = csv.writer(text)
     writer.writerow(columns)
-    for block in _blocks(columns, np.argsort(columns["name"], kind="stable")):
-        writer.writerows(zip(*map(_cells, block.values()), strict=True))
+    for block in _split_columns(columns, np.argsort(columns["name"], kind="stable")):
+        writer.writerows(zip(*map(_format_cells, block.values()), strict=True))
     return content.getvalue()
 
 
 def metrics_json(columns: Columns, rows: Array) -> bytes:
     """Return a line of JSON for each of these rows. A missing score is null."""
     content = io.BytesIO()
-    for block in _blocks(columns, rows):
+    for block in _split_columns(columns, rows):
         table = pd.DataFrame({name: values.tolist() for name, values in block.items()})
         text = table.to_json(orient="records", lines=True, double_precision=6, force_ascii=False)
         content.write(text.replace("\\/", "/").encode())  # so that a search finds a name
@@ -50,13 +50,13 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
 
 
-def _blocks(columns: Columns, rows: Array) -> Iterator[Columns]:
+def _split_columns(columns: Columns, rows: Array) -> Iterator[Columns]:
     """Python's objects for a million rows at once would take far more memory than their text."""
     for span in split_rows(len(rows), 2000):
         yield {name: values[rows[span]] for name, values in columns.items()}
 
 
-def _cells(values: Array) -> list[object]:
+def _format_cells(values: Array) -> list[object]:
     if values.dtype.kind == "f":
         return [f"{value:.6f}" if value == value else "" for value in values.tolist()]
     cells = values.tolist()
