@@ -62,19 +62,24 @@ def copied(signatures: Array, bank_signatures: Array) -> Array:
 
 def photos(signatures: Array) -> Array:
     """Return a number for each face, which it shares with its copies and no others."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     photo = np.arange(len(signatures))
     # A face is set beside its nearest few only, which can leave a much-copied photo in several
     # groups. So one face of each group goes round again.
     while True:
-        links = _find_matches(signatures, signatures)
-        graph = coo_array((np.ones(len(links[0])), links), shape=(len(signatures),) * 2)
-        count, group = connected_components(graph, directed=False)
-        if count == len(signatures):
+        group = join_linked(len(signatures), _find_matches(signatures, signatures))
+        firsts = np.unique(group, return_index=True)[1]
+        if len(firsts) == len(signatures):
             return photo
-        photo, signatures = group[photo], signatures[np.unique(group, return_index=True)[1]]
+        photo, signatures = group[photo], signatures[firsts]
+
+
+def join_linked(count: int, links: tuple[Array, Array]) -> Array:
+    """Number `count` things by their first appearance, where linked ones share a number."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(links[0])), links), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
 
 
 def _find_matches(signatures: Array, bank: Array) -> tuple[Array, Array]:

@@ -35,13 +35,14 @@ class Embedding:
         if not (inputs := self._session.get_inputs()):
             raise Refused(f"--identity has no input. {_WANTED}")
         given, *others = inputs
-        shape = [side if isinstance(side, int) and side > 0 else None for side in given.shape]
-        self._channels_first = _fits(shape[1:], [3, SIDE, SIDE])
-        fits = self._channels_first or _fits(shape[1:], [SIDE, SIDE, 3])
+        stated = [side if isinstance(side, int) and side > 0 else None for side in given.shape]
+        shape = [side or SIDE for side in stated[1:]]  # a side may be free, but not the channels
+        self._channels_first = shape == [3, SIDE, SIDE]
+        fits = self._channels_first or shape == [SIDE, SIDE, 3]
         if others or not fits or given.type not in _TYPES:
             found = ", ".join(f"{each.type} {each.shape}" for each in (given, *others))
             raise Refused(f"--identity takes {found}. {_WANTED}")
-        self._input, self._type, self._fixed_batch = given.name, _TYPES[given.type], shape[0]
+        self._input, self._type, self._fixed_batch = given.name, _TYPES[given.type], stated[0]
         declared = (0, 255) if self._type is np.uint8 else _read_range(onnx, given.name)
         for self.range in [declared] if declared else [(-1, 1), (0, 255)]:
             if self._measure_spread() > (_BLIND if declared else _MISFED):
@@ -88,14 +89,6 @@ class Embedding:
 def load_embedding(onnx: bytes) -> Embedding:
     """Load it once in each process."""
     return Embedding(onnx)
-
-
-def _fits(shape: list[int | None], wanted: list[int]) -> bool:
-    """The channels must be stated. A side may be left free."""
-    return len(shape) == len(wanted) and all(
-        side == need or (side is None and need == SIDE)
-        for side, need in zip(shape, wanted, strict=True)
-    )
 
 
 def _read_range(model: bytes, name: str) -> tuple[int, int] | None:

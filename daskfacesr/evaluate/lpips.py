@@ -4,24 +4,26 @@ import hashlib
 import os
 from collections.abc import Mapping
 from importlib.metadata import distribution
-from itertools import product
+from itertools import pairwise
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
+from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, scale_region, split_tiles
 from daskfacesr.imaging.color import as_rgb, split_alpha
 
 HUB_MODEL = "timm/vgg16.tv_in1k"
+_LINEAR_LAYERS = "lpips/weights/v0.1/vgg.pth"
 _BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
 """The channels of VGG16's convolutions. Each block gives one term of the distance."""
 _SMALLEST = 16
 """VGG16's last block sees an image this many times smaller."""
-_TILE, _MARGIN = 512, 112
+_TILE, _MARGIN = Size(512, 512), 112
 """Larger images go in tiles, with all that the last block sees around them, so the sum is exact."""
 _BATCH_PIXELS = 1 << 16
 
@@ -36,18 +38,15 @@ class LPIPS(nn.Module):
 
     def __init__(self, vgg: str | os.PathLike[str] | None = None, terms: int = 5) -> None:
         super().__init__()
-        layers: list[nn.Module] = []
-        inputs = 3
-        self.block_ends = []
+        self.features, inputs = nn.Sequential(), 3
         for block in _BLOCKS[:terms]:
-            if layers:
-                layers.append(nn.MaxPool2d(2))
             for outputs in block:
-                layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
+                self.features.append(nn.Conv2d(inputs, outputs, 3, padding=1))
+                self.features.append(nn.ReLU(inplace=True))
                 inputs = outputs
-            self.block_ends.append(len(layers))
-        self.features = nn.Sequential(*layers)
-        linear = _read_linear_layers()
+            self.features.append(nn.MaxPool2d(2))
+        # The package is not imported, because that would need torchvision.
+        linear = _read_weights(str(distribution("lpips").locate_file(_LINEAR_LAYERS)))
         self.linear = nn.ParameterList(linear[f"lin{k}.model.1.weight"] for k in range(terms))
         # ImageNet's statistics, in which VGG16 was trained.
         self.mean = nn.Buffer(torch.tensor([0.485, 0.456, 0.406])[:, None, None])
@@ -75,21 +74,14 @@ class LPIPS(nn.Module):
     def embed(self, images: Tensor) -> list[Tensor]:
         """Return each block's activations, scaled to unit length at every pixel."""
         x, found = (images - self.mean) / self.deviation, []
-        for count, layer in enumerate(self.features, 1):
+        for layer, following in pairwise(self.features):
             x = layer(x)
-            if count in self.block_ends:
+            if isinstance(following, nn.MaxPool2d):
                 found.append(functional.normalize(x, eps=1e-10))
         return found
 
 
-def _read_linear_layers() -> Mapping[str, Tensor]:
-    # The package is not imported, because that would need torchvision.
-    return _read_weights(str(distribution("lpips").locate_file("lpips/weights/v0.1/vgg.pth")))
-
-
 def _read_weights(path: str) -> Mapping[str, Tensor]:
-    from safetensors.torch import load_file
-
     if path.endswith(".safetensors"):
         return load_file(path)
     return torch.load(path, map_location="cpu", weights_only=True)
@@ -110,7 +102,7 @@ def _download_vgg() -> str:
 
 
 class LpipsScore:
-    """It carries VGG16's weights, so that workers neither download nor read them."""
+    """The score carries VGG16's weights, so that workers neither download nor read them."""
 
     def __init__(self, vgg: str | None) -> None:
         self.network = LPIPS(vgg)
@@ -127,11 +119,9 @@ class LpipsScore:
     def _measure(self, restored: Faces, truth: Faces) -> Array:
         pair = [as_rgb(split_alpha(faces)[0]).transpose(0, 3, 1, 2) for faces in (restored, truth)]
         (height, width), total = Size.of(truth), np.zeros(len(truth))
-        for top, left in product(range(0, height, _TILE), range(0, width, _TILE)):
-            y, x = min(top, _MARGIN), min(left, _MARGIN)
-            seen = np.s_[..., top - y : top + _TILE + _MARGIN, left - x : left + _TILE + _MARGIN]
-            terms = self.network.compare(*(torch.tensor(faces[seen]) / 255 for faces in pair))
+        for read, keep, _ in split_tiles(Size.of(truth), _TILE, _MARGIN):
+            terms = self.network.compare(*(torch.tensor(faces[..., *read]) / 255 for faces in pair))
             for depth, term in enumerate(terms):
-                own = term[:, y >> depth :, x >> depth :][:, : _TILE >> depth, : _TILE >> depth]
+                own = term[:, *scale_region(keep, 0.5**depth)]
                 total += own.sum((1, 2)).numpy() / ((height >> depth) * (width >> depth))
         return total

@@ -1,32 +1,21 @@
-"""Per-face measures of (N, H, W) planes on a scale of 0 to 255."""
+"""Measure the PSNR, SSIM and consistency of each face, on a scale of 0 to 255."""
 
 from collections.abc import Callable
-from math import prod
+from functools import lru_cache
+from itertools import product
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, map_batches, split_rows
-from daskfacesr.imaging.color import reduced_luminance
-from daskfacesr.imaging.resample import Separable, Taps
+from daskfacesr.imaging.color import BT601, drop_alpha
+from daskfacesr.imaging.degrade import Degradation
+from daskfacesr.imaging.resample import BlockMean, Separable, Taps
 
 SSIM_WINDOW = 11
 PERFECT_PSNR = 100.0
 """The cap on PSNR: an exact match would otherwise make every mean infinite."""
-
-_REACH = SSIM_WINDOW - 1
-_ROW_BAND, _COLUMN_BAND = 8, 24
-_BELL = np.exp(-((np.arange(SSIM_WINDOW) - SSIM_WINDOW // 2) ** 2) / (2 * 1.5**2))
-# The window is the same everywhere, so one small band matrix serves images of every size.
-_BAND = (
-    Taps(
-        np.arange(_COLUMN_BAND)[:, None] + np.arange(SSIM_WINDOW),
-        _BELL / _BELL.sum(),
-        _COLUMN_BAND + _REACH,
-    )
-    .matrix()
-    .astype(np.float32)
-)
-_BAND_ACROSS = _BAND.T.copy()
+_BAND_PIXELS = 4 << 20
 
 Convert = Callable[[Array], Array]
 """Turns a piece of a batch into (N, H, W) or (N, C, H, W) planes."""
@@ -60,7 +49,7 @@ def ssim(faces: Array, truth: Array, planes: Convert = np.asarray) -> Array:
         centres = terms[:2, ..., ::4, ::4].mean(axis=(-2, -1), keepdims=True).round()
         terms[:2] -= centres
         np.square(terms[:2], out=terms[2:])
-        blurred = _blur(terms)
+        blurred = _make_window(Size(*terms.shape[-2:]))(terms)
         means, spreads = blurred[:2], blurred[2:]
         spreads -= np.square(means)
         means += centres
@@ -71,17 +60,36 @@ def ssim(faces: Array, truth: Array, planes: Convert = np.asarray) -> Array:
         above /= (means[0] + means[1]) * (spreads[0] + spreads[1])
         return above.mean(axis=tuple(range(1, above.ndim)))
 
-    return _mean_over_tiles(score, faces, truth, CACHED_PIXELS // 8, overlap=_REACH)
+    return _mean_over_tiles(score, faces, truth, CACHED_PIXELS // 8, overlap=SSIM_WINDOW - 1)
+
+
+def measure_consistency(restored: Faces, small: Faces, degradation: Degradation) -> Array:
+    """Return the RMS difference of each grey input from its result's luminance, reduced again."""
+
+    def error(large: Faces, batch: Faces) -> Array:
+        return _mean_square(_reduce_luminance(large, degradation.operator(Size.of(large))) - batch)
+
+    # A huge image is measured in bands, to bound the scratch memory.
+    scale, height, total = degradation.scale, small.shape[1], np.zeros(len(small))
+    for rows in split_rows(height, _BAND_PIXELS // (scale * restored.shape[2])):
+        band = drop_alpha(restored[:, scale * rows.start : scale * rows.stop])
+        errors = map_batches(error, 2 * CACHED_PIXELS // band[0].size, band, small[:, rows])
+        total += (rows.stop - rows.start) / height * errors
+    return np.sqrt(total).astype(np.float32)
 
 
 def consistency(restored: Faces, small: Faces, reduce: Separable) -> Array:
-    """Return the RMS difference, in grey levels, of each input from its output reduced again."""
+    return np.sqrt(_mean_square(_reduce_luminance(restored, reduce) - small))
 
-    def error(large: Faces, batch: Faces) -> Array:
-        return _mean_square(reduced_luminance(large, reduce) - batch)
 
-    step = 2 * CACHED_PIXELS // prod(restored.shape[1:])
-    return np.sqrt(map_batches(error, step, restored, small))
+def _reduce_luminance(faces: Faces, reduce: Separable) -> Array:
+    """Return `reduce(luminance(faces))`, unrounded. Weighing half-way down is far cheaper."""
+    if faces.ndim == 3:
+        return reduce(faces)
+    low = reduce.down(faces.reshape(*faces.shape[:2], -1))
+    if isinstance(reduce, BlockMean):
+        return reduce.across(low, BT601)
+    return reduce.across((low.reshape(len(low), -1, 3) @ BT601).reshape(*low.shape[:2], -1))
 
 
 def _mean_over_tiles(
@@ -91,15 +99,12 @@ def _mean_over_tiles(
     inner = Size(*(side - overlap for side in Size.of(faces)))
     if min(inner) < 1 or not len(faces):
         return np.full(len(faces), np.nan, np.float32)
-    if inner.pixels <= pixels:
-        return map_batches(measure, pixels // Size.of(faces).pixels, faces, truth)
-    width = min(inner.width, int(pixels**0.5))
-    total = np.zeros(len(faces))
-    for rows in split_rows(inner.height, pixels // width):
-        for columns in split_rows(inner.width, width):
-            at = np.s_[:, rows.start : rows.stop + overlap, columns.start : columns.stop + overlap]
-            area = (rows.stop - rows.start) * (columns.stop - columns.start)
-            total += area * map_batches(measure, 1, faces[at], truth[at]).astype(float)
+    width = inner.width if inner.pixels <= pixels else min(inner.width, int(pixels**0.5))
+    total, step = np.zeros(len(faces)), pixels // Size.of(faces).pixels
+    for rows, columns in product(*map(split_rows, inner, (pixels // width, width))):
+        at = np.s_[:, rows.start : rows.stop + overlap, columns.start : columns.stop + overlap]
+        area = (rows.stop - rows.start) * (columns.stop - columns.start)
+        total += area * map_batches(measure, step, faces[at], truth[at]).astype(float)
     return (total / inner.pixels).astype(np.float32)
 
 
@@ -108,18 +113,10 @@ def _mean_square(differences: Array) -> Array:
     return np.vecdot(rows, rows) / rows.shape[1]
 
 
-def _blur(images: Array) -> Array:
-    """Apply SSIM's window over the last two axes, wherever it fits."""
-    stack = images.reshape(-1, *images.shape[-2:])
-    height, width = (side - _REACH for side in stack.shape[1:])
-    down = np.empty((len(stack), height, stack.shape[2]), np.float32)
-    for to in split_rows(height, _ROW_BAND):
-        count = to.stop - to.start
-        band = _BAND[:count, : count + _REACH]
-        np.matmul(band, stack[:, to.start : to.stop + _REACH], out=down[:, to])
-    across = np.empty((len(stack), height, width), np.float32)
-    for to in split_rows(width, _COLUMN_BAND):
-        count = to.stop - to.start
-        band = _BAND_ACROSS[: count + _REACH, :count]
-        np.matmul(down[..., to.start : to.stop + _REACH], band, out=across[..., to])
-    return across.reshape(*images.shape[:-2], height, width)
+@lru_cache(maxsize=32)
+def _make_window(size: Size) -> Separable:
+    """Return SSIM's Gaussian as a filter that is applied wherever it fits."""
+    bell = np.exp(-((np.arange(SSIM_WINDOW) - SSIM_WINDOW // 2) ** 2) / (2 * 1.5**2))
+    rows, columns = (sliding_window_view(np.arange(side), SSIM_WINDOW) for side in size)
+    bell /= bell.sum()
+    return Separable(Taps(rows, bell, size.height), Taps(columns, bell, size.width))

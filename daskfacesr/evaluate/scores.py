@@ -12,10 +12,11 @@ import numpy as np
 
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
-from daskfacesr.evaluate import metrics
 from daskfacesr.evaluate.identity import load_embedding
+from daskfacesr.evaluate.metrics import psnr, ssim
 from daskfacesr.imaging.arrays import Array, Faces
-from daskfacesr.imaging.color import luminance
+from daskfacesr.imaging.boxes import LANDMARK_COLUMNS
+from daskfacesr.imaging.color import drop_alpha, luminance
 
 Score = Callable[[Faces, Faces], Array]
 """A function that gives a number for each of a batch of restored faces and their truths."""
@@ -64,14 +65,13 @@ CONVENTIONS = {
 """Each convention's name, and how a table describes it."""
 
 _STUDIO_WEIGHTS = np.array([65.481, 128.553, 24.966], np.float32) / 255
-_COLUMNS = re.compile(
-    r"name|subject|status|images|pixels|receipts|face|channel|photo|x|y|width|height|confidence"
-    r"|kept|change|detail|consistency|unlikeness|trust|file|file_name|method|data|scale|bank"
-    r"|degradation|convention|border|faces|people|missing|faces_per_second|(higher|lower)_is_better"
-    r"|problem|photo_(width|height)|crop_scale|((left|right)_eye|nose|mouth_(left|right))_[xy]"
-    r"|image_(height|width|channels)|crop_[xy]|(source|small)_crc|.*_bicubic|gain(_low|_high)?",
-    re.IGNORECASE,
-)
+_COLUMNS = """
+    name subject status images pixels receipts face channel image_height image_width image_channels
+    photo photo_width photo_height x y width height confidence crop_x crop_y crop_scale source_crc
+    small_crc kept change detail consistency unlikeness trust file file_name problem method data
+    scale bank degradation convention border faces people missing faces_per_second gain gain_low
+    gain_high higher_is_better lower_is_better
+"""
 """The other columns of stores, exports and tables. A test fails if one is missing here."""
 
 
@@ -135,40 +135,27 @@ class Scoring:
 
     def __call__(self, restored: Faces, truth: Faces) -> dict[str, Array]:
         """Return every score of one batch of equal-sized faces. Transparency is not scored."""
-        inner = np.s_[:, self.border : -self.border or None, self.border : -self.border or None]
-        pair, planes = (restored[inner], truth[inner]), _PLANES[self.convention]
-        scores = {"psnr": metrics.psnr(*pair, planes), "ssim": metrics.ssim(*pair, planes)}
+        opaque, planes = (drop_alpha(restored), drop_alpha(truth)), _PLANES[self.convention]
+        inner = slice(self.border, -self.border or None)
+        first, second = (faces[:, inner, inner] for faces in opaque)
+        scores = {"psnr": psnr(first, second, planes), "ssim": ssim(first, second, planes)}
         if self.identity:
-            scores["identity"] = load_embedding(self.identity).distance(
-                _drop_alpha(restored), _drop_alpha(truth)
-            )
+            scores["identity"] = load_embedding(self.identity).distance(*opaque)
         for name, function in self.extra.items():
             scores[name] = _call_score(name, function, restored, truth)
         return scores
 
 
-def _drop_alpha(faces: Faces) -> Faces:
-    if faces.ndim == 3:
-        return faces
-    return faces[..., :3] if faces.shape[3] > 2 else faces[..., 0]
-
-
-def _to_luminance(faces: Faces) -> Array:
-    return luminance(_drop_alpha(faces))
-
-
 def _to_studio_y(faces: Faces) -> Array:
     """Return BT.601's Y from 16 to 235, unrounded. Grey counts as equal red, green and blue."""
-    colours = _drop_alpha(faces).astype(np.float32)
-    return 16 + (colours @ _STUDIO_WEIGHTS if colours.ndim == 4 else colours * (219 / 255))
+    return 16 + (faces @ _STUDIO_WEIGHTS if faces.ndim == 4 else faces * np.float32(219 / 255))
 
 
 def _to_channels(faces: Faces) -> Array:
-    colours = _drop_alpha(faces)
-    return np.moveaxis(colours, 3, 1).copy() if colours.ndim == 4 else colours[:, None]
+    return np.moveaxis(faces, 3, 1).copy() if faces.ndim == 4 else faces[:, None]
 
 
-_PLANES = {"luminance": _to_luminance, "matlab-y": _to_studio_y, "rgb": _to_channels}
+_PLANES = {"luminance": luminance, "matlab-y": _to_studio_y, "rgb": _to_channels}
 
 
 def _load_score(option: object) -> tuple[str, Score]:
@@ -188,7 +175,8 @@ def _require_usable(name: object, function: object, names: Iterable[object]) -> 
     # Columns are folders, and some file systems ignore case.
     ends = "", "_gain", "_gain_low", "_gain_high"
     taken = [f"{score}{end}".lower() for score in (*SCORES, *names) for end in ends]
-    if taken.count(name.lower()) > 1 or _COLUMNS.fullmatch(name):
+    is_column = name.lower() in (*_COLUMNS.split(), *LANDMARK_COLUMNS)
+    if is_column or taken.count(name.lower()) > 1 or name.lower().endswith("_bicubic"):
         raise Refused(f"A result uses the name '{name}' itself. Call the score 'my_{name}_score'.")
     if not callable(function):
         raise Refused(f"The score '{name}' is {function!r}. Give a function of (restored, truth).")

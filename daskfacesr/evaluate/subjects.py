@@ -7,7 +7,7 @@ import numpy as np
 
 from daskfacesr.console import log, pluralize
 from daskfacesr.errors import Refused
-from daskfacesr.evaluate.copies import photos
+from daskfacesr.evaluate.copies import join_linked, photos
 from daskfacesr.imaging.arrays import Array, strings
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -33,11 +33,11 @@ def find_subjects(names: Sequence[str], pattern: str | None) -> list[str]:
     compiled = compile_subjects(pattern)
     matches = (compiled.search(name) if compiled else None for name in names)
     found = [match[1] if match else None for match in matches]
-    return [person or _folder_of(name) or name for person, name in zip(found, names, strict=True)]
+    return [person or _find_folder(name) or name for person, name in zip(found, names, strict=True)]
 
 
-def _folder_of(name: str) -> str:
-    """A tar shard holds whoever came next, so it names no person."""
+def _find_folder(name: str) -> str:
+    """Return a name's folder. A tar shard holds whoever came next, so it names no person."""
     folder = name.rpartition("/")[0]
     return "" if folder.lower().endswith(TAR_SUFFIXES) else folder
 
@@ -57,23 +57,20 @@ def announce_people(what: str, faces: int, people: int) -> None:
     log.info("%s: %s of %s.", what, pluralize(faces, "face"), pluralize(people, "person", "people"))
 
 
-def join_duplicates(subjects: Sequence[str], photos: Array) -> Array:
+def _number_people(subjects: Array, signatures: Array) -> Array:
     """Number the people by first appearance. Two who share a photo are one person."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    _, person = np.unique(subjects, return_inverse=True)
-    _, photo = np.unique(photos, return_inverse=True)
-    count = len(person)
-    links = coo_array((np.ones(count), (person, count + photo)), shape=(2 * count, 2 * count))
-    joined = connected_components(links, directed=False)[1][person]
-    _, first, inverse = np.unique(joined, return_index=True, return_inverse=True)
-    return np.asarray(first.argsort().argsort()[inverse])
+    firsts = []
+    for labels in np.asarray(subjects).tolist(), photos(signatures):
+        _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
+        firsts.append(first[inverse])
+    # Each face is linked to the first face of its person, and to the first copy of its photo.
+    faces = np.arange(len(subjects))
+    return join_linked(len(faces), (np.tile(faces, 2), np.concatenate(firsts)))
 
 
 def assign_folds(subjects: Array, signatures: Array, folds: int | None) -> Array:
     """Return the fold of each face. People are dealt to folds in turn, as they first appear."""
-    person = join_duplicates(np.asarray(subjects).tolist(), photos(signatures))
+    person = _number_people(subjects, signatures)
     people, needed = int(person.max()) + 1, max(2, folds or 0)
     announce_people("Leave-one-out", len(person), people)
     if people == len(person):

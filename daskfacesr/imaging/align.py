@@ -23,6 +23,7 @@ _POINTS = (193 + 239.9j, 318.9 + 240.2j, 256.6 + 314j, 201.3 + 371.4j, 313.1 + 3
 TEMPLATE = (np.array(_POINTS) + 0.5 + 0.5j) / 512
 """The eyes, the nose and the corners of the mouth in a square of side 1. These are the points of
 facexlib and FaceFusion, which count from the centre of the first pixel of 512."""
+_BICUBIC, _LANCZOS = Image.Resampling.BICUBIC, Image.Resampling.LANCZOS
 _FEATHER = 0.1
 """The result fades out over this share of the square's side."""
 
@@ -47,26 +48,9 @@ def align(photo: Faces, landmarks: Array, size: Size) -> Faces:
     if np.linalg.norm(found[1] - found[0]) < 1 or longest > 3 * shortest:
         raise BadImage("its landmarks do not have the shape of a face")
 
-    image = Image.fromarray(photo)
     if (shrink := int(shortest // 4)) > 1:
-        image, to_photo, longest = image.reduce(shrink), to_photo / shrink, longest / shrink
-    # Sample at the photo's own density, then filter down: a direct warp would alias.
-    density = ceil(longest - 1e-6)
-    corners = to_photo @ np.array(
-        [[0, size.width, 0, size.width], [0, 0, size.height, size.height], [1, 1, 1, 1]]
-    )
-    low, high = np.floor(corners.min(axis=1)) - 3, np.ceil(corners.max(axis=1)) + 3
-    columns, rows = (np.arange(a, b, dtype=int) for a, b in zip(low, high, strict=True))
-    # Clipped indices repeat the edge wherever the crop leaves the photo.
-    region = np.asarray(image).take(rows, 0, mode="clip").take(columns, 1, mode="clip")
-    matrix = np.column_stack([to_photo[:, :2] / density, to_photo[:, 2] - low])
-    dense = Image.fromarray(region).transform(
-        (size.width * density, size.height * density),
-        Image.Transform.AFFINE,
-        matrix.ravel().tolist(),
-        Image.Resampling.BICUBIC,
-    )
-    return np.asarray(dense.resize((size.width, size.height), Image.Resampling.BICUBIC))
+        photo, to_photo = np.asarray(Image.fromarray(photo).reduce(shrink)), to_photo / shrink
+    return _warp(photo, to_photo, size, _BICUBIC)
 
 
 def measure_tilt(face: Faces) -> float:
@@ -117,7 +101,7 @@ def restore_on_template(
     """
     size, square = Size(*face.shape[:2]), Size(side, side)
     large = size.enlarged(scale)
-    result = np.array(Image.fromarray(face).resize(large[::-1], Image.Resampling.BICUBIC))
+    result = _resize(face, large, _BICUBIC).copy()
     if np.isnan(landmarks).any():
         is_reduced, mask = max(size) > side, np.ones((1, 1), np.float32)
         cut_out, put_back = partial(_resize, size=square), partial(_resize, size=large)
@@ -125,13 +109,13 @@ def restore_on_template(
         zoom, shift = np.polyfit(side * TEMPLATE, landmarks @ [1, 1j], 1)
         is_reduced = abs(zoom) > 1
         source = 1 if is_reduced else scale
-        cut_out = partial(_warp, zoom=zoom * source, shift=shift * source, size=square)
-        put_back = partial(_warp, zoom=1 / (zoom * scale), shift=-shift / zoom, size=large)
+        cut_out = partial(_turn, zoom=zoom * source, shift=shift * source, size=square)
+        put_back = partial(_turn, zoom=1 / (zoom * scale), shift=-shift / zoom, size=large)
         fade = (np.minimum(np.arange(side), np.arange(side)[::-1]) / (_FEATHER * side)).clip(0, 1)
         mask = put_back(np.outer(*[fade * fade * (3 - 2 * fade)] * 2))
 
     planes = (face if is_reduced else result).transpose(2, 0, 1)
-    given = to_uint8(np.dstack([cut_out(plane) for plane in planes]))
+    given = to_uint8(np.dstack([cut_out(plane.astype(np.float32)) for plane in planes]))
     restored = restore(given).astype(np.float32)
     for channel, plane in enumerate(result.transpose(2, 0, 1)):
         if is_reduced:  # the face keeps the detail that is too fine for the square
@@ -142,23 +126,30 @@ def restore_on_template(
     return result
 
 
-def _resize(plane: Array, size: Size) -> Array:
-    image = Image.fromarray(plane.astype(np.float32, copy=False))
-    return np.asarray(image.resize(size[::-1], Image.Resampling.LANCZOS))
+def _resize(image: Array, size: Size, kernel: Image.Resampling = _LANCZOS) -> Array:
+    return np.asarray(Image.fromarray(image).resize(size[::-1], kernel))
 
 
-def _warp(plane: Array, zoom: complex, shift: complex, size: Size) -> Array:
-    """Return the plane of `size` whose point p shows `zoom * p + shift`. Edges are repeated."""
-    corners = zoom * np.array([0, size.width, 1j * size.height, complex(*size[::-1])]) + shift
-    columns, rows = (
-        np.arange(int(axis.min()) - 4, int(axis.max()) + 5) for axis in (corners.real, corners.imag)
-    )
-    plane = plane.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
-    # Pillow's rotation neither smooths nor enlarges well, so both are left to `_resize`.
-    finer, denser = max(1, int(1 / abs(zoom))), ceil(abs(zoom))
-    image = Image.fromarray(_resize(plane, Size(*plane.shape).enlarged(finer)))
-    zoom, shift = zoom * finer / denser, (shift - complex(columns[0], rows[0])) * finer
-    matrix = zoom.real, -zoom.imag, shift.real, zoom.imag, zoom.real, shift.imag
+def _turn(plane: Array, zoom: complex, shift: complex, size: Size) -> Array:
+    """Return the float plane of `size` whose point p shows `zoom * p + shift`."""
+    matrix = np.array([[zoom.real, -zoom.imag, shift.real], [zoom.imag, zoom.real, shift.imag]])
+    return _warp(plane, matrix, size, _LANCZOS, finer=max(1, int(1 / abs(zoom))))
+
+
+def _warp(
+    image: Array, matrix: Array, size: Size, kernel: Image.Resampling, finer: int = 1
+) -> Array:
+    """Return the image of `size` whose point (x, y) shows `matrix @ (x, y, 1)`, edges repeated.
+
+    Pillow's own warp neither smooths nor enlarges well. So `kernel` first makes the image `finer`
+    times as large, and it is warped at no less than its own density and then filtered down.
+    """
+    corners = matrix @ [[0, size.width] * 2, [0, 0, size.height, size.height], [1] * 4]
+    columns, rows = (np.arange(int(axis.min()) - 4, int(axis.max()) + 5) for axis in corners)
+    region = image.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
+    fine = Image.fromarray(_resize(region, Size(len(rows), len(columns)).enlarged(finer), kernel))
+    denser = ceil(np.linalg.norm(matrix[:, :2], 2) - 1e-6)
+    matrix = finer * np.column_stack([matrix[:, :2] / denser, matrix[:, 2] - (columns[0], rows[0])])
     dense = size.enlarged(denser)[::-1]
-    turned = image.transform(dense, Image.Transform.AFFINE, matrix, Image.Resampling.BICUBIC)
-    return _resize(np.asarray(turned), size)
+    warped = fine.transform(dense, Image.Transform.AFFINE, matrix.ravel().tolist(), _BICUBIC)
+    return _resize(np.asarray(warped), size, kernel)

@@ -22,7 +22,7 @@ def strings(values: Any) -> Array:
 
 
 class Size(NamedTuple):
-    """In array order, but printed as users write it: width x height."""
+    """A size is kept in array order, but printed as users write it: width x height."""
 
     height: int
     width: int

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from daskfacesr.errors import BadImage
-from daskfacesr.imaging.arrays import Array, Faces, Size, split_rows
+from daskfacesr.imaging.arrays import Array, Faces, Region, Size, split_rows
 from daskfacesr.imaging.color import as_rgb, over_white
 from daskfacesr.imaging.resample import Separable, Taps, keys_taps, to_uint8
 from daskfacesr.limits import SMALLEST_FOUND_FACE, WIDTH_OF_LARGE_FACE
@@ -41,7 +41,7 @@ class Window(NamedTuple):
     width: int
 
     @property
-    def slices(self) -> tuple[slice, slice]:
+    def slices(self) -> Region:
         return slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
 
     def enlarged(self, scale: int) -> "Window":
@@ -67,7 +67,7 @@ def window(box: Box, photo: Size) -> Window:
 
 
 def is_large(box: Box, scale: int) -> bool:
-    """Whether a face is wide enough to be reduced by `scale`, to learn from or to score."""
+    """Say whether a face is wide enough to be reduced by `scale`, to learn from or to score."""
     return bool(box[2] >= max(WIDTH_OF_LARGE_FACE, SMALLEST_FOUND_FACE * scale))
 
 
@@ -105,14 +105,12 @@ def frame_head(image: Faces, window: Window, box: Box, size: Size) -> Faces:
     step = max(HEAD * max(width, height) / max(size), height / size.height, width / size.width)
     zoom = image.shape[1] / window.width
 
-    def matrix(centre: float, count: int, length: int) -> Taps:
+    def sample(centre: float, count: int, length: int) -> Taps:
         positions = centre + (np.arange(count) + 0.5 - count / 2) * step
         return keys_taps(positions * zoom - 0.5, length, max(1.0, step * zoom))
 
-    resample = Separable(
-        matrix(y + height / 2 - window.top, size.height, image.shape[0]),
-        matrix(x + width / 2 - window.left, size.width, image.shape[1]),
-    )
+    centre = y + height / 2 - window.top, x + width / 2 - window.left
+    resample = Separable(*map(sample, centre, size, image.shape))
     return as_rgb(resample.faces(over_white(image)[None]))[0]
 
 
@@ -135,15 +133,11 @@ def drop_duplicates(detections: Array) -> Array:
     while len(rest):
         best, rest = rest[0], rest[1:]
         kept.append(best)
-        shared, area, areas = shared_area(best, rest), best[2] * best[3], rest[:, 2] * rest[:, 3]
-        rest = rest[
-            (shared <= _SAME_FACE_OVERLAP * (area + areas - shared))
-            # A speck that is taken for a face must not hide the whole face round it.
-            & (
-                shared
-                <= _SAME_FACE_COVER * np.where(areas < 4 * area, np.minimum(area, areas), areas)
-            )
-        ]
+        area, areas = best[2] * best[3], rest[:, 2] * rest[:, 3]
+        # A speck that is taken for a face must not hide the whole face round it.
+        inner = np.where(areas < 4 * area, np.minimum(area, areas), areas)
+        is_apart = shared_area(best, rest) <= _SAME_FACE_COVER * inner
+        rest = rest[is_apart & (overlap(best, rest) <= _SAME_FACE_OVERLAP)]
     return np.array(kept).reshape(-1, detections.shape[1])
 
 

@@ -1,45 +1,35 @@
-"""Luminance is restored and scored; chroma is only enlarged."""
-
-from math import gcd
+"""Convert between grey, colour and alpha. Luminance is restored, and chroma only enlarged."""
 
 import numpy as np
 from PIL import Image
 
-from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, map_batches, split_rows
-from daskfacesr.imaging.resample import BlockMean, Separable, covering, levels
+from daskfacesr.imaging.arrays import CACHED_PIXELS, Faces, Size, map_batches, split_rows
+from daskfacesr.imaging.resample import covering, levels
 
-# Pillow's BT.601 weights. Sums stay under 2**24, so float32 reproduces its `L` exactly.
-_BT601 = np.array([19595, 38470, 7471], np.float32) / 65536
-_BT601_BY_GROUP = np.kron(np.eye(8, dtype=np.float32), _BT601[:, None])
-_OFFSETS = (np.eye(3, dtype=np.float32) - _BT601)[::2]
+BT601 = np.array([19595, 38470, 7471], np.float32) / 65536
+"""The weights of red, green and blue in Pillow's luminance."""
+_OFFSETS = (np.eye(3, dtype=np.float32) - BT601)[::2]
 """Red and blue, less the luminance: Cr and Cb but for a factor, and zero for grey."""
 _LIFT = 512
 """Keeps an offset above zero, where a cast rounds down."""
-_GREEN_FOR_RED, _GREEN_FOR_BLUE = (-128 * _BT601[::2] / _BT601[1]).round().astype(np.int16)
+_GREEN_FOR_RED, _GREEN_FOR_BLUE = (-128 * BT601[::2] / BT601[1]).round().astype(np.int16)
 """In 128ths: the offsets of green that leave the luminance as it is."""
 _UNLIFT = np.array(64 - _LIFT * int(_GREEN_FOR_RED + _GREEN_FOR_BLUE)).astype(np.int16)
 """With the half that rounds."""
 
 
 def luminance(faces: Faces) -> Faces:
+    def convert(batch: Faces) -> Faces:
+        column = Image.fromarray(batch.reshape(-1, *batch.shape[2:]))
+        return np.array(column.convert("L")).reshape(batch.shape[:3])
+
     if faces.ndim == 3:
         return faces
-    step = CACHED_PIXELS // (3 * Size.of(faces).pixels)
-    return map_batches(lambda batch: (_weigh(batch) + 0.5).astype(np.uint8), step, faces)
-
-
-def reduced_luminance(faces: Faces, reduce: Separable) -> Array:
-    """`reduce(luminance(faces))` without its rounding. Weighing half-way down is far cheaper."""
-    if faces.ndim == 3:
-        return reduce(faces)
-    low = reduce.down(faces.reshape(*faces.shape[:2], -1))
-    if isinstance(reduce, BlockMean):
-        return reduce.across(low, _BT601)
-    return reduce.across(_weigh(low.reshape(*low.shape[:2], -1, 3)))
+    return map_batches(convert, CACHED_PIXELS // Size.of(faces).pixels, faces)
 
 
 def with_chroma(restored: Faces, small: Faces) -> Faces:
-    """Large luminance with the colours of the small faces it was restored from."""
+    """Give large luminance the colours of the small faces that it was restored from."""
     if small.ndim == 3:
         return restored
     enlarge = covering(Size.of(small), Size.of(restored))
@@ -71,7 +61,7 @@ def as_rgb(faces: Faces) -> Faces:
 
 
 def with_channels(faces: Faces, channels: tuple[int, ...]) -> Faces:
-    """Grey or RGB faces as RGB, for (3,), or as opaque RGBA, for (4,)."""
+    """Return grey or RGB faces as RGB, for (3,), or as opaque RGBA, for (4,)."""
     faces = as_rgb(faces)
     if faces.shape[3:] == channels:
         return faces
@@ -106,7 +96,7 @@ def with_alpha(faces: Faces, alpha: Faces) -> Faces:
 
 
 def over_white(pixels: Faces) -> Faces:
-    """One grey or RGB image without its alpha channel, if it has one."""
+    """Lay one image over white if it has an alpha channel, which leaves it grey or RGB."""
     if pixels.shape[2:] not in ((2,), (4,)):
         return pixels
     image = Image.fromarray(pixels)
@@ -116,18 +106,9 @@ def over_white(pixels: Faces) -> Faces:
 
 
 def is_grey(image: Faces) -> bool:
-    """Whether one (H, W) or (H, W, 3) image has no colour."""
+    """Say whether one (H, W) or (H, W, 3) image has no colour."""
     if image.ndim == 2:
         return True
     # One pixel settles it for nearly every colour image, in a fraction of the time.
     red, green, blue = image[len(image) // 2, image.shape[1] // 2].tolist()
     return red == green == blue and bool((image[..., :2] == image[..., 1:]).all())
-
-
-def _weigh(faces: Faces) -> Array:
-    # Several pixels a row of the product: with one, it is too thin to be fast.
-    group = gcd(Size.of(faces).pixels, len(_BT601_BY_GROUP.T))
-    rows = faces.astype(np.float32, copy=False).reshape(
-        len(faces), Size.of(faces).pixels // group, 3 * group
-    )
-    return (rows @ _BT601_BY_GROUP[: 3 * group, :group]).reshape(faces.shape[:-1])

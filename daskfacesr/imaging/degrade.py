@@ -1,26 +1,17 @@
 """Make small faces of large ones: by a linear operator, or for `mixed` by random damage."""
 
-import io
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from typing import NamedTuple
+from functools import lru_cache
 
+import imagecodecs
 import numpy as np
 from isal.isal_zlib import crc32
 from PIL import Image
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, split_rows
+from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
 from daskfacesr.imaging.color import luminance
-from daskfacesr.imaging.resample import (
-    BlockMean,
-    Separable,
-    Taps,
-    bicubic_matrix,
-    bicubic_taps,
-    refocused,
-    to_uint8,
-)
+from daskfacesr.imaging.resample import BlockMean, Separable, Taps, bicubic_taps, to_uint8
 
 SCALES = (2, 3, 4, 8)
 ANY_SIZE_SCALES = (1, *SCALES)
@@ -36,10 +27,9 @@ _FILTERS = {
 }
 _NOISE_SHARE, _LARGEST_NOISE = 0.5, 6.0
 _JPEG_SHARE, _JPEG_QUALITIES = 0.5, (35, 96)
-# Amounts for `refocused`. Pillow's SHARPEN is about 0.4.
+# Amounts for `_refocus`. Pillow's SHARPEN is about 0.4.
 _SHARPEN_SHARE, _SHARPEN = 0.15, (0.05, 0.45)
 _DEFOCUS_SHARE, _DEFOCUS = 0.07, (-0.2, -0.03)
-_JPEG_BLOCK, _LARGEST_JPEG_SIDE = 8, 65_000
 
 
 @dataclass(frozen=True)
@@ -106,11 +96,37 @@ class Degradation:
             return faces[:, :: self.scale, :: self.scale]
         if not self.is_noisy:
             return self.operator(Size.of(faces)).faces(faces)
-        large = Size.of(faces)
-        draw = partial(
-            mixed, size=large.reduced(self.scale), seed=self.seed, refocus=not self.narrow
+        return map_batches(self._mix, _MIXED_PIXELS // Size.of(faces).pixels, faces)
+
+    def _mix(self, faces: Faces) -> Faces:
+        """Reduce each face by a random filter, and damage it."""
+        # Seeded by content, so a face's draws are the same in any chunk, store or call.
+        seeds = map(crc32, np.ascontiguousarray(luminance(faces)))
+        randoms = [np.random.default_rng([self.seed, seed]) for seed in seeds]
+        filters = np.cumsum([*_FILTERS.values()]).searchsorted([each.random() for each in randoms])
+        size = Size.of(faces).reduced(self.scale)
+        small = np.empty((len(faces), *size, *faces.shape[3:]), np.uint8)
+        for index, kernel in enumerate(_FILTERS):
+            if (rows := filters == index).any():
+                small[rows] = _resize(faces[rows], size, kernel)
+        return np.array(list(map(self._damage, small, randoms)))
+
+    def _damage(self, face: Faces, random: np.random.Generator) -> Faces:
+        """Perhaps sharpen or defocus one small face, add noise to it, and save it as a JPEG."""
+        noise, quality = None, None
+        if random.random() < _NOISE_SHARE:
+            noise = random.normal(0, random.uniform(0, _LARGEST_NOISE), face.shape[:2])
+        if random.random() < _JPEG_SHARE:
+            quality = int(random.integers(*_JPEG_QUALITIES))
+        # The lens is drawn last, so that the other draws are those of the first revision.
+        if (lens := random.random()) < _SHARPEN_SHARE + _DEFOCUS_SHARE and not self.narrow:
+            amounts = _SHARPEN if lens < _SHARPEN_SHARE else _DEFOCUS
+            face = _refocus(face, random.uniform(*amounts))
+        if noise is not None:
+            face = to_uint8(face + (noise[..., None] if face.ndim == 3 else noise))
+        return (
+            imagecodecs.jpeg8_decode(imagecodecs.jpeg8_encode(face, quality)) if quality else face
         )
-        return map_batches(draw, _MIXED_PIXELS // large.pixels, faces)
 
 
 @lru_cache(maxsize=32)
@@ -132,60 +148,13 @@ def _axis_operator(name: str, scale: int, length: int) -> Array | Taps:
             return Taps(starts + offsets, bell / bell.sum(), length)
         case "fei":
             zero_padded_mean = sum(np.eye(length, k=tap) for tap in range(-1, 3)) / 4
-            return bicubic_matrix(length, length // scale) @ zero_padded_mean
+            return bicubic_taps(length, length // scale).matrix() @ zero_padded_mean
         case _:
             return bicubic_taps(length, length // scale)
 
 
-class _Draws(NamedTuple):
-    """One entry a face."""
-
-    filters: Array
-    sharpening: Array
-    noise: Array
-    qualities: Array
-    """0 for a face that is not saved as a JPEG."""
-
-
-def mixed(faces: Faces, size: Size, seed: int, refocus: bool) -> Faces:
-    """Reduce, sharpen or defocus, add noise, and save as a JPEG. Like cases go together."""
-    draws = _draw(faces, size, seed)
-    small = np.empty((len(faces), *size, *faces.shape[3:]), np.uint8)
-    for index, kernel in enumerate(_FILTERS):
-        if (rows := draws.filters == index).any():
-            small[rows] = _resized(faces[rows], size, kernel)
-    if refocus and (rows := draws.sharpening != 0).any():
-        small[rows] = to_uint8(refocused(small[rows], draws.sharpening[rows]))
-    small = to_uint8(small + (draws.noise[..., None] if small.ndim == 4 else draws.noise))
-    for quality in np.unique(draws.qualities[draws.qualities > 0]):
-        chosen = np.flatnonzero(draws.qualities == quality)
-        # Grey blocks are coded independently. Chroma is smoothed across their edges.
-        together = _LARGEST_JPEG_SIDE // (size.height + _JPEG_BLOCK) if small.ndim == 3 else 1
-        for part in split_rows(len(chosen), together):
-            small[chosen[part]] = _as_jpeg(small[chosen[part]], int(quality))
-    return small
-
-
-def _draw(faces: Faces, size: Size, seed: int) -> _Draws:
-    count = len(faces)
-    filters, sharpening, qualities = np.zeros((3, count))
-    noise = np.zeros((count, *size))
-    for row, grey in enumerate(np.ascontiguousarray(luminance(faces))):
-        # Seeded by content, so a face's draw is the same in any chunk, store or call.
-        random = np.random.default_rng([seed, crc32(grey)])
-        filters[row] = random.random()
-        if random.random() < _NOISE_SHARE:
-            noise[row] = random.normal(0, random.uniform(0, _LARGEST_NOISE), size)
-        if random.random() < _JPEG_SHARE:
-            qualities[row] = random.integers(*_JPEG_QUALITIES)
-        if (lens := random.random()) < _SHARPEN_SHARE + _DEFOCUS_SHARE:
-            sharpening[row] = random.uniform(*(_SHARPEN if lens < _SHARPEN_SHARE else _DEFOCUS))
-    chosen = np.searchsorted(np.cumsum(list(_FILTERS.values())), filters)
-    return _Draws(chosen, sharpening, noise, qualities)
-
-
-def _resized(faces: Faces, size: Size, kernel: Image.Resampling) -> Faces:
-    """Pillow's two passes, each over all the faces at once: the same pixels, in fewer calls."""
+def _resize(faces: Faces, size: Size, kernel: Image.Resampling) -> Faces:
+    """Make each of Pillow's two passes over all the faces: the same pixels, in fewer calls."""
     count, height, width, *channels = faces.shape
     column = Image.fromarray(faces.reshape(count * height, width, *channels))
     narrow = np.asarray(column.resize((size.width, count * height), kernel))
@@ -194,11 +163,11 @@ def _resized(faces: Faces, size: Size, kernel: Image.Resampling) -> Faces:
     return np.asarray(small).reshape(size.height, count, size.width, *channels).swapaxes(0, 1)
 
 
-def _as_jpeg(faces: Faces, quality: int) -> Faces:
-    """One file for them all, each face filled to whole blocks as the encoder would fill it."""
-    count, height = faces.shape[:2]
-    filled = height + (-height % _JPEG_BLOCK if count > 1 else 0)
-    column = faces[:, np.arange(filled).clip(max=height - 1)].reshape(-1, *faces.shape[2:])
-    Image.fromarray(column).save(file := io.BytesIO(), "JPEG", quality=quality)
-    decoded = np.asarray(Image.open(file, formats=["JPEG"]))
-    return decoded.reshape(count, filled, *faces.shape[2:])[:, :height]
+def _refocus(face: Faces, amount: float) -> Faces:
+    """Filter both axes by (-amount, 1 + 2 amount, -amount), which sharpens if it is above 0."""
+    out = face.astype(np.float32)
+    for lines in out, out.swapaxes(0, 1):
+        steps = (lines[1:] - lines[:-1]) * amount
+        lines[1:] += steps
+        lines[:-1] -= steps
+    return to_uint8(out)

@@ -20,47 +20,38 @@ _BLACK, _WHITE = np.int16(0), np.int16(255)
 
 
 class Taps(NamedTuple):
+    """A filter along one axis, where each output is a weighted sum of a few input pixels."""
+
     at: Array
     """(outputs, taps): the input pixels. Those beyond an edge fall on the edge pixel."""
     weights: Array
     length: int
-    """Of the input."""
+    """The number of input pixels."""
 
     @classmethod
     def of(cls, matrix: Array) -> "Taps":
-        used, length = matrix != 0, matrix.shape[1]
-        first, last = used.argmax(axis=1), length - used[:, ::-1].argmax(axis=1)
-        width = (last - first).max()
-        at = np.minimum(first, length - width)[:, None] + np.arange(width)
-        return cls(at, np.take_along_axis(matrix, at, axis=1), length)
+        return cls(np.indices(matrix.shape)[1], matrix, matrix.shape[1])
 
     def matrix(self) -> Array:
-        """One row per output sample."""
-        return self._spread(self.at.clip(0, self.length - 1), self.length)
+        """Return the filter with a row for each output, and a column for each input."""
+        matrix, outputs = np.zeros((len(self.at), self.length)), np.arange(len(self.at))
+        np.add.at(matrix, (outputs[:, None], self.at.clip(0, self.length - 1)), self.weights)
+        return matrix
 
     def bands(self, height: int) -> Bands:
-        """`matrix()` in blocks of `height` rows."""
+        """Return `matrix()` in blocks of `height` rows, without building the whole of it."""
         at, used = self.at.clip(0, self.length - 1), self.weights != 0
         starts = np.arange(0, len(at), height)
         lows = np.minimum.reduceat(np.where(used, at, self.length - 1).min(axis=1), starts)
         highs = np.maximum.reduceat(np.where(used, at, 0).max(axis=1), starts) + 1
         within = np.where(used, at - lows.repeat(height)[: len(at), None], 0)
-        blocks = self._spread(within, within.max() + 1).astype(np.float32)
-        return [
-            (to, slice(low, high), blocks[to, : max(0, high - low)])
-            for to, low, high in zip(
-                split_rows(len(at), height), lows.tolist(), highs.tolist(), strict=True
-            )
-        ]
-
-    def _spread(self, at: Array, width: int) -> Array:
-        matrix = np.zeros((len(at), width))
-        np.add.at(matrix, (np.arange(len(at))[:, None], at), self.weights)
-        return matrix
+        blocks = Taps(within, self.weights, within.max() + 1).matrix().astype(np.float32)
+        spans = zip(split_rows(len(at), height), lows.tolist(), highs.tolist(), strict=True)
+        return [(to, slice(low, high), blocks[to, : max(0, high - low)]) for to, low, high in spans]
 
 
 def keys_taps(positions: Array, length: int, widen: float = 1.0) -> Taps:
-    """Keys' cubic (a = -0.5) sampled at `positions`, where pixel i is centred on i."""
+    """Return Keys' cubic (a = -0.5) sampled at `positions`, where pixel i is centred on i."""
     reach = int(np.ceil(2 * widen))
     at = np.floor(positions).astype(int)[:, None] + np.arange(-reach, reach + 2)
     x = np.abs(at - positions[:, None]) / widen
@@ -95,7 +86,7 @@ def bicubic_matrix(source: int, target: int) -> Array:
 
 
 class Separable:
-    """`rows @ image @ columns.T` in float32, skipping the zeros outside the band.
+    """A filter that computes `rows @ image @ columns.T` in float32, skipping their zeros.
 
     Each image is a product of its own, so that its rounding does not depend on its batch.
     """
@@ -129,15 +120,13 @@ class Separable:
         def filtered(batch: Faces) -> Faces:
             if batch.ndim == 3:
                 return to_uint8(self(batch))
-            return np.stack(
-                [filtered(batch[..., channel]) for channel in range(batch.shape[3])], axis=-1
-            )
+            return np.stack([filtered(plane) for plane in np.unstack(batch, axis=3)], axis=3)
 
         pixels = max(self.target.pixels, Size.of(faces).pixels)
         return map_batches(filtered, CACHED_PIXELS // pixels, faces)
 
     def down(self, stack: Array) -> Array:
-        """Half of the filter, on (N, H, any width)."""
+        """Apply half of the filter, to (N, H, any width)."""
         stack = stack.astype(np.float32, copy=False)
         out = np.empty((len(stack), self.target.height, stack.shape[2]), np.float32)
         for to, at, band in self._row_bands:
@@ -145,7 +134,7 @@ class Separable:
         return out
 
     def across(self, stack: Array) -> Array:
-        """The other half, on float32 (N, any height, W)."""
+        """Apply the other half, to float32 (N, any height, W)."""
         out = np.empty((*stack.shape[:2], self.target.width), np.float32)
         for to, at, band in self._column_bands:
             np.matmul(stack[..., at], band, out=out[..., to])
@@ -165,7 +154,7 @@ class BlockMean(Separable):
     """The `box` filter, which every bulk run applies to every result: pixels just add up."""
 
     def down(self, stack: Array) -> Array:
-        """Sums, which are exact for 8-bit pixels. `across` divides."""
+        """Return sums, which are exact for 8-bit pixels. `across` divides."""
         lines = stack.reshape(-1, stack.shape[1] // self.target.height, stack.shape[2])
         # Whole arrays add up several times as fast as short lines do.
         kind = np.uint16 if stack.dtype == np.uint8 else np.float32
@@ -187,19 +176,8 @@ def bicubic(source: Size, target: Size) -> Separable:
     return Separable(*map(bicubic_taps, source, target))
 
 
-def refocused(faces: Faces, amounts: Array) -> Array:
-    """Each face under the taps (-a, 1 + 2a, -a) on both axes: sharper if its a is above 0."""
-    out = faces.astype(np.float32)
-    amounts = amounts.astype(np.float32).reshape(-1, *(1,) * (faces.ndim - 1))
-    for lines in out, out.swapaxes(1, 2):
-        steps = np.diff(lines, axis=1) * amounts
-        lines[:, 1:] += steps
-        lines[:, :-1] -= steps
-    return out
-
-
 def laplacian(faces: Faces) -> Array:
-    """Each pixel's excess over its four neighbours, summed: a float32 row for each grey face."""
+    """Sum each pixel's excess over its four neighbours, as a float32 row for each grey face."""
     # On the flattened stack, since NumPy is slow along lines as short as a small face's.
     pixels, width = faces.astype(np.int16).ravel(), faces.shape[2]
     across, down = np.empty((2, *faces.shape), np.int16)
@@ -257,7 +235,7 @@ def _enlarge_in_bands(small: Faces, large: Size) -> Iterator[tuple[slice, Faces]
 
 
 def add_own_detail(restored: Faces, faces: Faces, shares: Array, scale: int) -> Faces:
-    """`faces` enlarged, plus a share of what of `restored` is too fine for faces of their size."""
+    """Enlarge `faces`, and add a share of the detail in `restored` that is too fine for them."""
     size, large = Size.of(faces), Size.of(restored)
     step = min(size.height / large.height, size.width / large.width)
     seen = Size(*(round(side * step) for side in large))
@@ -279,7 +257,7 @@ def is_near(size: Size, wanted: Size) -> bool:
 
 
 def is_between(size: Size, small: Size, large: Size) -> bool:
-    """Whether `size` is near `small`, or has roughly its shape and is still under `large`."""
+    """Say whether `size` is near `small`, or has roughly its shape and is under `large`."""
     ratios = size.height / small.height, size.width / small.width
     shaped = min(ratios) >= max(ratios) * (1 - NEAR) / (1 + NEAR)
     under = size.height < large.height and size.width < large.width
@@ -287,7 +265,7 @@ def is_between(size: Size, small: Size, large: Size) -> bool:
 
 
 def crop_to_scale(faces: Faces, scale: int) -> Faces:
-    """The centre of each face whose sides are multiples of `scale`."""
+    """Cut each face to its centre, so that its sides are multiples of `scale`."""
     height, width = Size.of(faces).reduced(scale).enlarged(scale)
     top, left = (faces.shape[1] - height) // 2, (faces.shape[2] - width) // 2
     return faces[:, top : top + height, left : left + width]
