@@ -12,7 +12,7 @@ from daskfacesr.imaging.arrays import Size
 from daskfacesr.imaging.color import luminance, with_chroma
 from daskfacesr.imaging.degrade import DEGRADATIONS, SCALES, Degradation
 from daskfacesr.imaging.resample import Separable, bicubic, cover, laplacian, to_uint8
-from daskfacesr.methods.solvers.patches import PatchGrid, enlarged
+from daskfacesr.methods.solvers.patches import list_patches
 from tests.samples import farthest, tinted
 
 seeds = st.integers(0, 2**32 - 1)
@@ -151,18 +151,18 @@ def test_an_exact_match_has_a_finite_psnr(unseen):
 
 def test_consistency_is_the_rms_after_reducing_again(small):
     blocks = small.repeat(4, axis=1).repeat(4, axis=2) // 2
-    reduce = Degradation("box", 4).operator(Size(56, 44))
-    assert metrics.consistency(blocks, small // 2 + 3, reduce) == pytest.approx(3)
+    found = metrics.measure_consistency(blocks, small // 2 + 3, Degradation("box", 4))
+    assert found == pytest.approx(3)
 
 
 @pytest.mark.parametrize("name", ["box", "fei"])
 def test_consistency_is_of_luminance_and_alike_in_any_batch(unseen, small, name):
-    colored, reduce = tinted(unseen), Degradation(name, 4).operator(Size(56, 44))
-    together = metrics.consistency(colored, small, reduce)
+    colored, reduce = tinted(unseen), Degradation(name, 4)
+    together = metrics.measure_consistency(colored, small, reduce)
     assert together == pytest.approx(
-        metrics.consistency(luminance(colored), small, reduce), abs=0.1
+        metrics.measure_consistency(luminance(colored), small, reduce), abs=0.1
     )
-    assert (metrics.consistency(colored[7:8], small[7:8], reduce) == together[7]).all()
+    assert (metrics.measure_consistency(colored[7:8], small[7:8], reduce) == together[7]).all()
 
 
 def test_a_large_image_is_enlarged_without_a_matrix_of_its_size():
@@ -182,8 +182,8 @@ def test_chroma_is_bicubic_and_leaves_luminance_alone(unseen):
 @given(st.integers(3, 20), st.integers(3, 20), st.sampled_from(SCALES), st.booleans())
 def test_patch_shares_add_up_to_one_everywhere(height, width, scale, hann):
     total = np.zeros((height * scale, width * scale))
-    for window, share in PatchGrid(Size(height, width), scale, hann).shares():
-        total[enlarged(window, scale)] += share
+    for _, window, share in list_patches(Size(height, width), scale, hann):
+        total[window] += share
     assert np.abs(total - 1).max() < 1e-6
 
 

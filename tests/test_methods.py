@@ -16,9 +16,9 @@ from daskfacesr.methods import svd
 from daskfacesr.methods.baker import Baker
 from daskfacesr.methods.liu import Liu
 from daskfacesr.methods.method import Pairs
+from daskfacesr.methods.position_patches import Sparse
 from daskfacesr.methods.residue import Residue
 from daskfacesr.methods.solvers.linear import flat, leading_components, principal_components
-from daskfacesr.methods.sparse import Sparse
 from daskfacesr.methods.tlcr import Tlcr
 from tests import oracle
 from tests.samples import farthest
@@ -213,11 +213,14 @@ def test_the_default_is_safe_on_input_it_was_not_told_about(bank, unseen, damage
 
 
 def test_non_faces_are_less_like_the_bank_than_nearly_all_faces(model, small):
-    real = model.unlikeness(small)
+    def unlikeness(faces):
+        return model.restore(faces).columns["unlikeness"]
+
+    real = unlikeness(small)
     noise = np.random.default_rng(0).integers(0, 256, small.shape, np.uint8)
-    assert model.unlikeness(noise).min() > real.max()
-    assert np.median(model.unlikeness(small[:, ::-1])) > np.quantile(real, 0.9)
-    assert model.unlikeness(small // 2 + 40) == pytest.approx(real, rel=0.02)
+    assert unlikeness(noise).min() > real.max()
+    assert np.median(unlikeness(small[:, ::-1])) > np.quantile(real, 0.9)
+    assert unlikeness(small // 2 + 40) == pytest.approx(real, rel=0.02)
 
 
 @pytest.mark.parametrize("degradation", ["box", "mixed"])

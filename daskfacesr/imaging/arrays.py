@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
-from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,11 +56,6 @@ def split_rows(count: int, step: int) -> Iterator[slice]:
     """Cut `count` rows into slices of `step` rows, of which the last may be shorter."""
     step = max(1, step)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
-
-
-def split_evenly(count: int, most: int) -> Iterator[slice]:
-    """Cut `count` rows into the fewest slices of at most `most` rows, all about as long."""
-    return split_rows(count, ceil(count / max(1, ceil(count / most))))
 
 
 def split_tiles(

@@ -19,13 +19,15 @@ _UNLIFT = np.array(64 - _LIFT * int(_GREEN_FOR_RED + _GREEN_FOR_BLUE)).astype(np
 
 
 def luminance(faces: Faces) -> Faces:
-    def convert(batch: Faces) -> Faces:
-        column = Image.fromarray(batch.reshape(-1, *batch.shape[2:]))
-        return np.array(column.convert("L")).reshape(batch.shape[:3])
-
     if faces.ndim == 3:
         return faces
-    return map_batches(convert, CACHED_PIXELS // Size.of(faces).pixels, faces)
+
+    def convert(lines: Faces) -> Faces:
+        return np.array(Image.fromarray(lines).convert("L"))
+
+    # A few lines at a time, since one image can be huge.
+    lines = faces.reshape(-1, *faces.shape[2:])
+    return map_batches(convert, CACHED_PIXELS // faces.shape[2], lines).reshape(faces.shape[:3])
 
 
 def with_chroma(restored: Faces, small: Faces) -> Faces:

@@ -8,16 +8,14 @@ from daskfacesr.errors import Refused
 from daskfacesr.methods.baker import Baker
 from daskfacesr.methods.eigen import Eigen
 from daskfacesr.methods.interpolation import Bicubic, Nedi, Spline
-from daskfacesr.methods.lcr import Lcr
 from daskfacesr.methods.liu import Liu
 from daskfacesr.methods.lph import Lph
 from daskfacesr.methods.method import Method
-from daskfacesr.methods.neighbor import Neighbor
 from daskfacesr.methods.net import Net
 from daskfacesr.methods.outside import Outside
 from daskfacesr.methods.portrait import Portrait
+from daskfacesr.methods.position_patches import Lcr, Neighbor, Sparse
 from daskfacesr.methods.residue import Residue, ResiduePaper
-from daskfacesr.methods.sparse import Sparse
 from daskfacesr.methods.svd import Svd, SvdPooled
 from daskfacesr.methods.tlcr import Tlcr
 
@@ -41,8 +39,6 @@ _ALL: tuple[type[Method], ...] = (
     Bicubic,
 )
 METHODS = {method.name: method for method in _ALL}
-
-
 ENTRY_POINTS = "daskfacesr.methods"
 _unlisted: dict[str, type[Method]] = {Outside.name: Outside}
 """Methods that stores may name but `--help` does not, with any class passed in this process."""

@@ -8,7 +8,7 @@ import numpy as np
 from daskfacesr.imaging.arrays import Faces, map_batches
 from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
-from daskfacesr.methods.solvers.linear import combine, flat, principal_components
+from daskfacesr.methods.solvers.linear import fit_ridge, flat, principal_components
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,10 @@ class Eigen(Method):
         parts = principal_components(flat(pairs.small))
         energy = np.cumsum(parts.energy)
         parts = parts.first(int((energy < self.variance * parts.energy.sum()).sum()) + 1)
-        weights = np.vstack([(parts.scores / parts.energy).T, np.full(len(pairs), 1 / len(pairs))])
         return {
             "mean": parts.mean.astype(np.float32),
             "axes": parts.axes.astype(np.float32),
-            "basis": combine(weights, pairs.large).reshape(-1, *pairs.large_size),
+            "basis": fit_ridge(parts, pairs.large, 0).basis,
         }
 
     def bind(self, arrays: Arrays) -> Restorer:

@@ -8,8 +8,13 @@ import numpy as np
 from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
 from daskfacesr.imaging.resample import Separable, bicubic_matrix, to_uint8
 from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
-from daskfacesr.methods.solvers.linear import combine, flat, principal_components, squared_distances
-from daskfacesr.methods.solvers.patches import BATCH, PatchGrid, enlarged, rows_of
+from daskfacesr.methods.solvers.linear import (
+    fit_ridge,
+    flat,
+    principal_components,
+    squared_distances,
+)
+from daskfacesr.methods.solvers.patches import BATCH, list_patches
 
 
 @dataclass(frozen=True)
@@ -26,20 +31,17 @@ class Liu(Method):
     sweeps: int = parameter(3, "updates of the Markov network; 0 gives the global face", 0, 100)
 
     def fit(self, pairs: Pairs) -> Arrays:
-        count, parts = len(pairs), principal_components(flat(pairs.small))
+        parts = principal_components(flat(pairs.small))
         # The most probable face under the bank's Gaussian is a ridge regression on these scores.
-        design = np.column_stack([parts.scores, np.ones(count)])
-        solver = (design / np.append(parts.energy + self.ridge * count, count)).T
-        basis = combine(solver, pairs.large)
+        design, basis, inflation = fit_ridge(parts, pairs.large, self.ridge * len(pairs))
         # A bank face's residue is that of the model fitted without it, as a new face's would be.
-        inflation = 1 / np.maximum(1 - np.vecdot(design, solver.T), 1e-9)[:, None]
-        residues = ((flat(pairs.large) - design @ basis) * inflation).reshape(pairs.large.shape)
+        residues = (pairs.large - np.tensordot(design, basis, 1)) * inflation[:, None, None]
         reduce = pairs.degradation.operator(pairs.large_size)
         low = pairs.small - reduce(pairs.large - residues)
         return {
             "mean": parts.mean,
             "axes": parts.axes,
-            "basis": basis,
+            "basis": flat(basis, np.float32),
             "reduce_rows": reduce.rows,
             "reduce_columns": reduce.columns,
             "low_residues": low,
@@ -50,18 +52,17 @@ class Liu(Method):
         low, high, basis = arrays["low_residues"], arrays["high_residues"], arrays["basis"]
         scale = high.shape[1] // low.shape[1]
         reduce = Separable(arrays["reduce_rows"], arrays["reduce_columns"])
-        grid = list(PatchGrid(Size.of(low), scale).shares())
+        grid = list_patches(Size.of(low), scale)
 
         def sweep(missed: Array, local: Array | None) -> Array:
             """Replace each patch by its mean given the input and the last sweep's neighbours."""
             found = np.zeros((len(missed), *high.shape[1:]))
-            for patch, share in grid:
-                window = enlarged(patch, scale)
+            for patch, window, share in grid:
                 candidates = flat(high[:, *window])
-                energy = squared_distances(rows_of(missed, patch), flat(low[:, *patch]))
+                energy = squared_distances(flat(missed[:, *patch]), flat(low[:, *patch]))
                 if local is not None:
                     shared = share.ravel() < 1
-                    seams = squared_distances(rows_of(local, window) * shared, candidates * shared)
+                    seams = squared_distances(flat(local[:, *window]) * shared, candidates * shared)
                     energy += self.overlap / scale**2 * seams
                 least = energy.min(axis=1, keepdims=True)
                 odds = np.exp((least - energy) / (self.temperature * (least + 1)))

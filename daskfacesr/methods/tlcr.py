@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
+from daskfacesr.imaging.arrays import Array, Faces, Region, Size, map_batches
 from daskfacesr.imaging.resample import Separable, bicubic, to_uint8
 from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
 from daskfacesr.methods.solvers.linear import squared_distances
-from daskfacesr.methods.solvers.patches import PATCH, PatchGrid, Window, enlarged
+from daskfacesr.methods.solvers.patches import PATCH, list_patches
 
 _COSINES = 6
 """An enlarged patch is smooth, so this many cosines a side stand for its pixels."""
@@ -40,7 +40,7 @@ class Tlcr(Method):
         small, large = Size.of(arrays["small"]), Size.of(arrays["large"])
         scale, enlarge = large.height // small.height, bicubic(small, large)
         reduce = Separable(arrays["reduce_rows"], arrays["reduce_columns"])
-        grid = [(enlarged(at, scale), share) for at, share in PatchGrid(small, scale).shares()]
+        grid = [(window, share) for _, window, share in list_patches(small, scale)]
         bank = enlarge(arrays["small"])
         bank_detail = arrays["large"] - bank
 
@@ -73,7 +73,7 @@ class Tlcr(Method):
         return 12 * count * large.pixels
 
     def _sum_bank(
-        self, plain: Array, bank: Array, detail: Array, window: Window
+        self, plain: Array, bank: Array, detail: Array, window: Region
     ) -> tuple[Array, Array, Array]:
         """Return the faces' features, `_sum` over their nearest bank patches, and its floor."""
         query = self._describe(plain, window, reach=0)
@@ -88,7 +88,7 @@ class Tlcr(Method):
         patches = patches.reshape(*near.shape, -1)
         return query, self._sum(features[near] - query, patches, floor), floor
 
-    def _describe(self, images: Array, window: Window, reach: int = 1) -> Array:
+    def _describe(self, images: Array, window: Region, reach: int = 1) -> Array:
         """Return, for each patch of `_cut`, its cosines less the mean, and its weighted offset."""
         corners, side = _list_corners(images, window, reach), window[0].stop - window[0].start
         waves = np.cos(np.pi * np.arange(_COSINES)[:, None] * (np.arange(side) + 0.5) / side)
@@ -112,7 +112,7 @@ def _solve(sums: Array) -> Array:
     return np.vecmat(np.linalg.solve(gram, np.eye(size, dtype=np.float32)[0]), sums[..., size:])
 
 
-def _list_corners(images: Array, window: Window, reach: int) -> Array:
+def _list_corners(images: Array, window: Region, reach: int) -> Array:
     """Return the corners of the patches up to `reach` small pixels away, in steps of half."""
     side = window[0].stop - window[0].start
     steps = np.round(np.arange(-2 * reach, 2 * reach + 1) * side / PATCH / 2).astype(int)
@@ -120,7 +120,7 @@ def _list_corners(images: Array, window: Window, reach: int) -> Array:
     return corners[((corners >= 0) & (corners + side <= images.shape[1:])).all(axis=1)]
 
 
-def _cut(images: Array, window: Window, reach: int = 1) -> Array:
+def _cut(images: Array, window: Region, reach: int = 1) -> Array:
     """Return (images, corners, pixels): the context patches around `window`."""
     side, corners = window[0].stop - window[0].start, _list_corners(images, window, reach)
     patches = sliding_window_view(images, (side, side), axis=(1, 2))[:, *corners.T]

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, map_batches, split_rows
-from daskfacesr.imaging.resample import covering, laplacian, levels, to_uint8
+from daskfacesr.imaging.resample import covering, levels, to_uint8
 from daskfacesr.methods.method import Arrays, Restorer
-from daskfacesr.methods.solvers.guards import measure_roughness, measure_suitability
-from daskfacesr.methods.solvers.linear import flat, leading_components, row_means
+from daskfacesr.methods.solvers.guards import measure_suitability, measure_texture
+from daskfacesr.methods.solvers.linear import leading_components
 
 _COMPONENTS = 16
 _LIGHT_MARGIN = 0.15
@@ -42,10 +42,10 @@ class Look(NamedTuple):
 
 def fit_likeness(small: Faces) -> tuple[Arrays, Look]:
     """Return the arrays that `look` needs, and how these faces themselves look."""
-    patterns = _normalise(_centre(small)[0])[0]
+    _, centred, details, _ = measure_texture(small)
+    patterns, details = _normalise(centred)[0], _unit(details)
     # Far fewer components than faces, so that bank faces do not score much lower than new ones.
     parts = leading_components(patterns, min(_COMPONENTS, len(small) // 8))
-    details = _unit(laplacian(small))
     total = details.sum(axis=0)
     arrays = {
         "likeness_mean": parts.mean.astype(np.float32),
@@ -53,30 +53,25 @@ def fit_likeness(small: Faces) -> tuple[Arrays, Look]:
         "likeness_typical": np.ones(1, np.float32),
         "likeness_detail": _unit(total),
     }
-    own = look(arrays, small)
+    own = look(arrays, small, small)
     typical = np.array([max(np.median(own.unlikeness), 0.01)], np.float32)
     # Each face is set beside the mean of the others, as a new face would be.
     agreement = np.vecdot(details, _unit(total - details))
-    return arrays | {"likeness_typical": typical}, own._replace(
-        unlikeness=own.unlikeness / typical, agreement=agreement
-    )
+    own = own._replace(unlikeness=own.unlikeness / typical, agreement=agreement)
+    return arrays | {"likeness_typical": typical}, own
 
 
-def look(arrays: Arrays, faces: Faces, given: Faces | None = None) -> Look:
+def look(arrays: Arrays, faces: Faces, given: Faces) -> Look:
     """Measure grey faces of the small size. `given` are the same as they came, at any size."""
     size = Size.of(faces)
-    # A face that had to be enlarged is not held to be blurred for that.
-    sharpest = given if given is not None and given.size < faces.size else faces
     mean_detail = arrays.get("likeness_detail", np.zeros(size.pixels, np.float32))
     # A face at a time, unlike one matrix product, is rounded alike in a batch of any size.
     axes = np.ascontiguousarray(arrays["likeness_axes"].T)
 
-    def measure(batch: Faces, sharp: Faces) -> Array:
-        (centred, brightness), details = _centre(batch), laplacian(batch)
-        if sharpest is faces:
-            roughness = measure_roughness(centred, details)
-        else:
-            roughness = measure_roughness(_centre(sharp)[0], laplacian(sharp))
+    def measure(batch: Faces, original: Faces) -> Array:
+        brightness, centred, details, roughness = measure_texture(batch)
+        if original.size < batch.size:  # a face that had to be enlarged is not blurred for that
+            roughness = measure_texture(original)[-1]
         suitability = measure_suitability(arrays, roughness, details)
         offsets, contrast = _normalise(centred)
         agreement = np.vecdot(details, mean_detail) / np.sqrt(np.vecdot(details, details) + 1e-12)
@@ -86,15 +81,7 @@ def look(arrays: Arrays, faces: Faces, given: Faces | None = None) -> Look:
         unlikeness = left / arrays["likeness_typical"]
         return np.stack([brightness, contrast, unlikeness, agreement, suitability], 1)
 
-    return Look(*map_batches(measure, CACHED_PIXELS // (4 * size.pixels), faces, sharpest).T.copy())
-
-
-def _centre(faces: Faces) -> tuple[Array, Array]:
-    """Return each face as a row less its brightness, and that brightness."""
-    rows = flat(faces, np.float32)
-    brightness = row_means(rows)
-    rows -= brightness[:, None]
-    return rows, brightness
+    return Look(*map_batches(measure, CACHED_PIXELS // (2 * size.pixels), faces, given).T.copy())
 
 
 def _normalise(rows: Array) -> tuple[Array, Array]:

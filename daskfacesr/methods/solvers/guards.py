@@ -1,22 +1,25 @@
-"""What keeps one linear map from harming faces that are sharpened, blurred or shifted.
+"""Keep one linear map from harming faces that are sharpened, blurred or shifted.
 
 The map cannot tell them from clean ones. So a rough face is softened before it is restored, and a
 blurred or shifted one is given less of the bank's detail.
 """
 
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 from PIL import Image, ImageFilter
 
-from daskfacesr.imaging.arrays import Array, Faces, Size, pick_evenly
-from daskfacesr.imaging.resample import bicubic, laplacian
+from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, map_batches, pick_evenly
+from daskfacesr.imaging.resample import bicubic, cover, laplacian
 from daskfacesr.methods.method import Arrays, Pairs, Restorer
-from daskfacesr.methods.solvers.linear import flat, row_means
+from daskfacesr.methods.solvers.linear import flat
 
-_MOST = 0.2
+_MOST, _SOFTENING_EXAMPLES = 0.2, 1024
 _SPARED = 0.01
 """Taken off every share: most real input is clean, and should not pay for the rest."""
+_MARGIN = 0.015
+"""Input is softened this much more than the bank was, as a wide unsharp mask hardly shows."""
 _BLURS, _FACES_A_BLUR = (0, 0.25, 0.5, 0.75, 1), 64
 """Gaussian sigmas, in small pixels."""
 _RAMP_ENDS = np.arange(0, 1, 0.05)
@@ -28,20 +31,45 @@ _OFF_CENTRE, _CENTRING_RAMP = 0.04, 0.2
 """In each direction, the share of the bank's faces that are doubted, and how fast trust falls."""
 
 
-def fit_softening(small: Faces, clean: Array) -> Array:
-    """Predict, from a face's roughness, the share of its Laplacian that parts it from `clean`."""
-    pixels, curvature, roughness = _measure(small)
-    excess = pixels - clean.reshape(pixels.shape)
-    shares = np.vecdot(excess, curvature) / (np.vecdot(curvature, curvature) + 1)
-    return np.linalg.lstsq(roughness.astype(np.float64), shares - _SPARED)[0].astype(np.float32)
+def measure_texture(faces: Faces) -> tuple[Array, Array, Array, Array]:
+    """Return each face's brightness, and as rows its pixels less that, its Laplacian and roughness.
+
+    The roughness is how the energy falls with the first and the second derivative, and a one.
+    """
+    centred, details = flat(faces, np.float32), laplacian(faces)
+    brightness = np.vecdot(centred, np.ones_like(centred[0])) / centred.shape[1]  # `mean` is slow
+    centred -= brightness[:, None]
+    pairs = (centred, centred), (centred, details), (details, details)
+    level, slope, bend = (np.log1p(np.vecdot(*pair)) for pair in pairs)
+    roughness = np.column_stack([slope - level, bend - slope, np.ones_like(level)])
+    return brightness, centred, details, roughness
 
 
-def soften(coefficients: Array, faces: Faces) -> Array:
-    """Return float32 faces in whole levels. One that seems too smooth is left alone."""
-    pixels, curvature, roughness = _measure(faces)
-    curvature *= np.vecdot(roughness, coefficients).clip(0, _MOST)[:, None]
-    pixels -= curvature
-    return np.rint(pixels, out=pixels).reshape(faces.shape)
+def fit_softening(pairs: Pairs) -> tuple[Array, Pairs]:
+    """Return the softening that these pairs call for, and the softened pairs.
+
+    It predicts, from a face's roughness, the share of its Laplacian that parts it from a clean one.
+    """
+    small, large = pairs.small[:_SOFTENING_EXAMPLES], pairs.large[:_SOFTENING_EXAMPLES]
+    excess = flat(small, np.float32) - flat(cover(large, pairs.small_size), np.float32)
+    *_, details, roughness = measure_texture(small)
+    shares = np.vecdot(excess, details) / (np.vecdot(details, details) + 1)
+    weights = np.linalg.lstsq(roughness.astype(np.float64), shares - _SPARED)[0].astype(np.float32)
+    softened = replace(pairs, known_small=soften(weights, pairs.small))
+    return weights + np.array([0, 0, _MARGIN], np.float32), softened
+
+
+def soften(weights: Array, faces: Faces) -> Faces:
+    """Take a share of its Laplacian off each face. One that seems too smooth is left alone."""
+
+    def soften_batch(batch: Faces) -> Faces:
+        *_, details, roughness = measure_texture(batch)
+        details *= -np.vecdot(roughness, weights).clip(0, _MOST)[:, None]
+        details += batch.reshape(details.shape)
+        # A mean of a pixel and its neighbours needs no clipping.
+        return np.rint(details, out=details).astype(np.uint8).reshape(batch.shape)
+
+    return map_batches(soften_batch, CACHED_PIXELS // (2 * Size.of(faces).pixels), faces)
 
 
 def fit_sharpness(pairs: Pairs, restore: Restorer) -> Array:
@@ -54,14 +82,14 @@ def fit_sharpness(pairs: Pairs, restore: Restorer) -> Array:
     filters = [ImageFilter.GaussianBlur(sigma * pairs.scale) for sigma in _BLURS]
     large = np.stack([np.asarray(face.filter(blur)) for blur in filters for face in faces])
     small = pairs.degradation(large)
-    roughness = _measure(small)[2].astype(np.float64)
+    roughness = measure_texture(small)[-1].astype(np.float64)
     sigma = np.linalg.lstsq(roughness, np.repeat(_BLURS, len(faces)))[0]
     ramps = np.array(list(combinations(_RAMP_ENDS, 2)))
     if pairs.degradation.is_noisy:  # clean input has most to lose
-        small = np.concatenate([small, bicubic(pairs.large_size, pairs.small_size).faces(large)])
-        large, roughness = np.concatenate([large, large]), _measure(small)[2]
+        small = np.concatenate([small, cover(large, pairs.small_size)])
+        large, roughness = np.concatenate([large, large]), measure_texture(small)[-1]
     else:  # the user has said how faces are reduced, so doubt only those softer than the bank's
-        ramps += (_measure(pairs.small)[2] @ sigma).max() + _RAMP_ENDS[1]
+        ramps += (measure_texture(pairs.small)[-1] @ sigma).max() + _RAMP_ENDS[1]
 
     plain = flat(bicubic(pairs.small_size, pairs.large_size)(small), np.float32)
     missed, added = flat(large, np.float32) - plain, flat(restore(small), np.float32) - plain
@@ -102,20 +130,5 @@ def measure_suitability(arrays: Arrays, roughness: Array, details: Array) -> Arr
     return share
 
 
-def measure_roughness(centred: Array, curvature: Array) -> Array:
-    """Return how each face's energy falls with its first and its second derivative, and a one.
-
-    The arguments have a row for each face: its pixels less their mean, and its Laplacian.
-    """
-    pairs = (centred, centred), (centred, curvature), (curvature, curvature)
-    level, slope, bend = (np.log1p(np.vecdot(*pair)) for pair in pairs)
-    return np.stack([slope - level, bend - slope, np.ones_like(level)], axis=1)
-
-
 def _correlate(templates: Array, details: Array) -> Array:
     return np.matvec(templates, details) / (np.linalg.norm(details, axis=1)[:, None] + 1e-6)
-
-
-def _measure(faces: Faces) -> tuple[Array, Array, Array]:
-    pixels, curvature = flat(faces, np.float32), laplacian(faces)
-    return pixels, curvature, measure_roughness(pixels - row_means(pixels)[:, None], curvature)

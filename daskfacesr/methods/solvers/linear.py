@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from daskfacesr.imaging.arrays import Array, split_rows
+from daskfacesr.imaging.arrays import Array, Faces, split_rows
 
 _ROUNDS = 4
 
@@ -20,18 +20,23 @@ class Components(NamedTuple):
     energy: Array
 
     def first(self, count: int) -> "Components":
-        return Components(
-            self.mean, self.axes[:, :count], self.scores[:, :count], self.energy[:count]
-        )
+        axes, scores = self.axes[:, :count], self.scores[:, :count]
+        return Components(self.mean, axes, scores, self.energy[:count])
+
+
+class Ridge(NamedTuple):
+    """A regression of large faces on their components, which predicts `design @ basis`."""
+
+    design: Array
+    """A row for each bank face: its scores, and a one."""
+    basis: Array
+    """The slopes and then the intercept, as float32 faces."""
+    inflation: Array
+    """How many times larger each bank face's residue would be in a fit without it."""
 
 
 def flat(faces: Array, dtype: type = np.float64) -> Array:
     return faces.reshape(len(faces), prod(faces.shape[1:])).astype(dtype)
-
-
-def row_means(rows: Array) -> Array:
-    """Return `rows.mean(axis=1)`, several times faster."""
-    return np.vecdot(rows, np.ones(rows.shape[1], rows.dtype)) / rows.shape[1]
 
 
 def principal_components(rows: Array) -> Components:
@@ -61,13 +66,17 @@ def leading_components(rows: Array, count: int) -> Components:
     return within._replace(mean=mean, axes=span @ within.axes)
 
 
-def combine(weights: Array, faces: Array) -> Array:
-    """Return `weights @ faces` in float32, one row per result, without a float copy of the bank."""
-    total = np.zeros((len(weights), faces[0].size), np.float32)
-    weights, pixels = weights.astype(np.float32), faces.reshape(len(faces), -1)
-    for rows, columns in product(split_rows(len(pixels), 256), split_rows(pixels.shape[1], 1024)):
-        total[:, columns] += weights[:, rows] @ pixels[rows, columns].astype(np.float32)
-    return total
+def fit_ridge(parts: Components, large: Faces, penalty: float) -> Ridge:
+    design = np.column_stack([parts.scores, np.ones(len(large))])
+    solver = design / np.append(parts.energy + penalty, len(large))
+    weights, pixels = solver.T.astype(np.float32), large.reshape(len(large), -1)
+    # `weights @ pixels`, in blocks, so that the bank is never copied as floats.
+    basis = np.zeros((len(weights), pixels.shape[1]), np.float32)
+    for rows, columns in product(*map(split_rows, pixels.shape, (256, 1024))):
+        basis[:, columns] += weights[:, rows] @ pixels[rows, columns].astype(np.float32)
+    # Exact for any linear smoother, so leaving each face out takes no refits.
+    inflation = 1 / np.maximum(1 - np.vecdot(design, solver), 1e-9)
+    return Ridge(design, basis.reshape(-1, *large.shape[1:]), inflation)
 
 
 def squared_distances(queries: Array, bank: Array) -> Array:

@@ -1,96 +1,45 @@
 """Overlapping square patches, and blends of the bank's patches at the same position in the face."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
 
-from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, split_rows
-from daskfacesr.imaging.resample import to_uint8
-from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer
-from daskfacesr.methods.solvers.linear import nearest, squared_distances
+from daskfacesr.imaging.arrays import Array, Region, Size, scale_region, split_rows
+from daskfacesr.methods.solvers.linear import flat, nearest, squared_distances
 
 PATCH, STRIDE = 3, 2
-Window = tuple[slice, slice]
 BATCH = 256
 _CACHED_WEIGHTS = 1 << 15
 
 
 def patch_starts(length: int) -> list[int]:
-    """Every STRIDE pixels, and one flush with the end."""
+    """Start a patch every STRIDE pixels, and one flush with the end."""
     return [*range(0, length - PATCH, STRIDE), length - PATCH]
 
 
-def rows_of(faces: Array, window: Window) -> Array:
-    """The same window of every face, one row each."""
-    return faces[:, window[0], window[1]].reshape(len(faces), -1)
-
-
-def enlarged(window: Window, scale: int) -> Window:
-    rows, columns = (slice(side.start * scale, side.stop * scale) for side in window)
-    return rows, columns
-
-
-@dataclass(frozen=True)
-class PatchGrid:
-    small: Size
-    scale: int
-    hann: bool = False
-
-    def __iter__(self) -> Iterator[Window]:
-        for top, left in product(*map(patch_starts, self.small)):
-            yield slice(top, top + PATCH), slice(left, left + PATCH)
-
-    def shares(self) -> Iterator[tuple[Window, Array]]:
-        """Each patch with its weight in every large pixel it covers; overlaps sum to one."""
-        side = PATCH * self.scale
-        taper = np.hanning(side + 2)[1:-1] if self.hann else np.ones(side)
-        weight = np.outer(taper, taper)
-        total = np.zeros(self.small.enlarged(self.scale))
-        for window in self:
-            total[enlarged(window, self.scale)] += weight
-        for window in self:
-            yield window, (weight / total[enlarged(window, self.scale)]).astype(np.float32)
-
-
-@dataclass(frozen=True)
-class PositionPatches(Method):
-    keeps_bank = True
-    largest_chunk = 1024
-
-    @abstractmethod
-    def blend(self, patches: Array, small: Array, large: Array) -> Array:
-        """Return large patches (N, Q) for small ones (N, P), from the bank's (M, P) and (M, Q)."""
-
-    def fit(self, pairs: Pairs) -> Arrays:
-        return {"small": pairs.small, "large": pairs.large}
-
-    def bind(self, arrays: Arrays) -> Restorer:
-        def restore(batch: Faces) -> Faces:
-            return to_uint8(by_position(self.blend, batch, arrays["small"], arrays["large"]))
-
-        return partial(map_batches, restore, BATCH)
-
-    def memory(self, count: int, large: Size, scale: int) -> int:
-        return 4 * count * large.pixels
+def list_patches(small: Size, scale: int, hann: bool = False) -> list[tuple[Region, Region, Array]]:
+    """Return each patch, the large pixels under it, and its weight in those, which sums to one."""
+    side = PATCH * scale
+    taper = np.hanning(side + 2)[1:-1] if hann else np.ones(side)
+    weight, total, found = np.outer(taper, taper), np.zeros(small.enlarged(scale)), []
+    for top, left in product(*map(patch_starts, small)):
+        patch = slice(top, top + PATCH), slice(left, left + PATCH)
+        found.append((patch, scale_region(patch, scale)))
+        total[scale_region(patch, scale)] += weight
+    return [(patch, window, (weight / total[window]).astype(np.float32)) for patch, window in found]
 
 
 def by_position(
     blend: Callable[[Array, Array, Array], Array], faces: Array, small: Array, large: Array
 ) -> Array:
     """Blend at every position and average the overlaps."""
-    scale = large.shape[1] // small.shape[1]
     out = np.zeros((len(faces), *large.shape[1:]), np.float32)
-    for patch, share in PatchGrid(Size.of(small), scale).shares():
-        window = enlarged(patch, scale)
-        inputs, bank = (rows_of(stack, patch).astype(np.float64) for stack in (faces, small))
-        targets = rows_of(large, window).astype(np.float32)
+    for patch, window, share in list_patches(Size.of(small), large.shape[1] // small.shape[1]):
+        bank, targets = flat(small[:, *patch]), flat(large[:, *window], np.float32)
         for rows in split_rows(len(faces), max(32, _CACHED_WEIGHTS // len(bank))):
-            blended = blend(inputs[rows], bank, targets)
-            out[rows, window[0], window[1]] += blended.reshape(-1, *share.shape) * share
+            blended = blend(flat(faces[rows, *patch]), bank, targets)
+            out[rows, *window] += blended.reshape(-1, *share.shape) * share
     return out
 
 

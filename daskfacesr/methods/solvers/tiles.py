@@ -10,13 +10,15 @@ lie on a binary grid, so float32 sums them exactly. BLAS orders a sum by the pro
 face's place in its batch, and this way neither changes a pixel.
 """
 
+from itertools import product
+
 import numpy as np
 
-from daskfacesr.imaging.arrays import Array, Faces, Size, pick_evenly, split_evenly
+from daskfacesr.imaging.arrays import Array, Faces, Region, Size, pick_evenly, split_rows
 from daskfacesr.imaging.resample import levels
 from daskfacesr.methods.method import Arrays
 from daskfacesr.methods.solvers.guards import soften
-from daskfacesr.methods.solvers.patches import PATCH, STRIDE, Window, patch_starts
+from daskfacesr.methods.solvers.patches import PATCH, STRIDE, patch_starts
 
 _BATCH = 360  # no power of two, whose rows would compete for the same cache lines
 _EXAMPLES = 384
@@ -28,24 +30,24 @@ class TileMap:
     """Sums overlapping patch maps into tiles, so that no overlap is computed twice."""
 
     def __init__(self, small: Size, scale: int, rings: int) -> None:
-        self.small, self.scale, self.side = small, scale, STRIDE * scale
+        self.small, self.scale, self.rings, self.side = small, scale, rings, STRIDE * scale
         (self.tops, height), (self.lefts, width) = (_place_contexts(side, rings) for side in small)
-        self.local = np.zeros(
-            (len(self.tops), len(self.lefts), height, width, self.side, self.side), np.float32
-        )
+        tiles, within = (len(self.tops), len(self.lefts)), (STRIDE, scale, STRIDE, scale)
+        self.local = np.zeros((*tiles, height, width, *within), np.float32)
         self.offset = np.zeros(small.enlarged(scale), np.float32)
 
-    def add(self, patch: Window, context: Window, weights: Array) -> None:
+    def add(self, patch: Region, weights: Array) -> None:
         """Add a map shaped (context rows, context columns, large rows, large columns)."""
-        for row, down, tile_rows, patch_rows in self._overlaps(patch[0], context[0], self.tops):
-            for column, across, tile_columns, patch_columns in self._overlaps(
-                patch[1], context[1], self.lefts
-            ):
-                self.local[row, column, down, across, tile_rows, tile_columns] += weights[
-                    :, :, patch_rows, patch_columns
-                ]
+        top, left = (max(0, side.start - self.rings) for side in patch)
+        height, width = weights.shape[:2]
+        by_pixel = weights.reshape(height, width, PATCH, self.scale, PATCH, self.scale)
+        for down, across in product(range(PATCH), repeat=2):
+            row, y = divmod(patch[0].start + down, STRIDE)
+            column, x = divmod(patch[1].start + across, STRIDE)
+            seen = self.local[row, column, top - self.tops[row] :, left - self.lefts[column] :]
+            seen[:height, :width, y, :, x] += by_pixel[:, :, down, :, across]
 
-    def fold(self, large: Array, reduced: Array) -> dict[str, Array]:
+    def fold(self, large: Array, reduced: Array) -> Arrays:
         """Return the arrays of `s @ large + local(x - s @ reduced)`; s is the scores and a one."""
         rows, columns, height, width = self.local.shape[:4]
         down = self.tops[:, None, None, None] + np.arange(height)[:, None]
@@ -66,24 +68,6 @@ class TileMap:
             "tile_weights": np.concatenate([local, shared], axis=2, dtype=np.float32),
         }
 
-    def _overlaps(
-        self, patch: slice, context: slice, starts: Array
-    ) -> list[tuple[int, slice, slice, slice]]:
-        found = []
-        for tile in range(patch.start // STRIDE, (patch.stop - 1) // STRIDE + 1):
-            low = max(patch.start, tile * STRIDE) * self.scale
-            high = min(patch.stop, (tile + 1) * STRIDE) * self.scale
-            in_tile, in_patch = tile * self.side, patch.start * self.scale
-            found.append(
-                (
-                    tile,
-                    slice(context.start - starts[tile], context.stop - starts[tile]),
-                    slice(low - in_tile, high - in_tile),
-                    slice(low - in_patch, high - in_patch),
-                )
-            )
-        return found
-
 
 def _place_contexts(length: int, rings: int) -> tuple[Array, int]:
     """Return where each tile's context starts along one axis, and the length they all share."""
@@ -97,45 +81,39 @@ def _place_contexts(length: int, rings: int) -> tuple[Array, int]:
     return np.minimum(lows, length - extent), extent
 
 
-def apply_tiles(arrays: dict[str, Array], faces: Faces) -> Faces:
+def apply_tiles(arrays: Arrays, faces: Faces) -> Faces:
     """Restore by the `tile_` arrays, the global step's `mean` and `axes`, and any `softening`."""
     weights, encoders = arrays["tile_weights"], arrays.get("tile_codes")
-    softening = arrays.get("softening")
     side = round(weights.shape[3] ** 0.5)
-    large = Size.of(faces).enlarged(side // STRIDE)
-    out = np.empty((len(faces), *large), np.uint8)
-    # Moving a whole line of a tile as one item makes the transposition cheap.
-    line, whole = np.dtype((np.void, side)), large.width // side
-    left, right = out[..., : whole * side].view(line), out[..., whole * side :]
-    rest = np.dtype((np.void, max(1, right.shape[2])))
-    for batch in split_evenly(len(faces), _BATCH):
-        small = faces[batch]
-        features = gather_features(arrays, small if softening is None else soften(softening, small))
+    if "softening" in arrays:
+        faces = soften(arrays["softening"], faces)
+    out = np.empty((len(faces), *Size.of(faces).enlarged(side // STRIDE)), np.uint8)
+    for batch in split_rows(len(faces), _BATCH):
+        features = _gather_features(arrays, faces[batch])
         for row, chosen in enumerate(arrays["tile_features"]):
             seen = features.take(chosen, axis=0)
             if encoders is not None:
                 seen = encoders[row] @ seen
                 np.rint(seen, out=seen)
-            pixels = levels(seen.mT @ weights[row]).astype(np.uint8)
-            pixels = pixels.reshape(*pixels.shape[:2], side, side)
-            lines = slice(row * side, min(large.height, (row + 1) * side))
-            pixels = pixels[:, :, : lines.stop - lines.start]
-            left[batch, lines] = pixels[:whole].view(line)[..., 0].transpose(1, 2, 0)
-            right[batch, lines].view(rest)[:] = pixels[-1, :, :, : right.shape[2]].view(rest)
+            tiles = levels(seen.mT @ weights[row]).astype(np.uint8)
+            # Moving a whole line of a tile as one item makes the transposition cheap.
+            pixels = tiles.view((np.void, side)).transpose(1, 2, 0).copy().view(np.uint8)
+            strip = out[batch, row * side : (row + 1) * side]
+            strip[:] = pixels[:, : strip.shape[1], : strip.shape[2]]
     return out
 
 
-def gather_features(arrays: dict[str, Array], faces: Array) -> Array:
+def _gather_features(arrays: Arrays, faces: Faces) -> Array:
     """Return a column for each face: its pixels less the mean, its global scores, and a one."""
     axes = arrays["axes"]
     features = np.empty((sum(axes.shape) + 1, len(faces)), np.float32)
-    pixels = features[: len(axes)]
+    pixels, scores = features[: len(axes)], features[len(axes) : -1]
     pixels[:] = faces.reshape(len(faces), -1).T
     pixels -= arrays["mean"][:, None]
-    np.matmul(axes.T, pixels, out=features[len(axes) : -1])
+    np.matmul(axes.T, pixels, out=scores)
     features[-1] = 1
     if "tile_codes" in arrays:
-        np.rint(features[len(axes) :], out=features[len(axes) :])
+        np.rint(scores, out=scores)
     return features
 
 
@@ -148,7 +126,7 @@ def factor_tiles(arrays: Arrays, examples: Faces, codes: int) -> Arrays:
     weights = arrays["tile_weights"].copy()
     weights[:, :, -1:] += np.concatenate([moved, moved @ axes, [0]])[chosen][:, :, None] @ weights
 
-    features = gather_features(whole, examples[pick_evenly(len(examples), _EXAMPLES)])
+    features = _gather_features(whole, examples[pick_evenly(len(examples), _EXAMPLES)])
     rows = (
         _factor_row(*row, features, codes, axes.shape[1])
         for row in zip(chosen, weights, strict=True)
