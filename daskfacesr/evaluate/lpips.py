@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
-from daskfacesr.console import log
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, scale_region, split_tiles
 from daskfacesr.imaging.color import as_rgb, split_alpha
+from daskfacesr.models.hub import download
 
 HUB_MODEL = "timm/vgg16.tv_in1k"
 _LINEAR_LAYERS = "lpips/weights/v0.1/vgg.pth"
@@ -88,17 +88,8 @@ def _read_weights(path: str) -> Mapping[str, Tensor]:
 
 
 def _download_vgg() -> str:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download
-
-    log.info("Using VGG16 from the model hub (%s, a download of 550 MB, once).", HUB_MODEL)
-    try:
-        return hf_hub_download(HUB_MODEL, "model.safetensors")
-    except OSError as error:
-        raise Refused(
-            f"VGG16 cannot be downloaded from the model hub ({HUB_MODEL}): {error}\n"
-            "Copy its model.safetensors to this machine, and name it: --score lpips-vgg=FILE."
-        ) from error
+    way_out = "copy its model.safetensors to this machine and name it: --score lpips-vgg=FILE"
+    return download("VGG16 (550 MB)", HUB_MODEL, "model.safetensors", way_out)
 
 
 class LpipsScore:
