@@ -7,7 +7,8 @@ import posixpath
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[1-9]\d?([.,])\d{3}")
 _NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-")
 
+_Choices = Sequence[list[str]]
 _EYES = ["lefteyex", "lefteyey", "righteyex", "righteyey"]
 _MOUTHS = (["mouthx", "mouthy"], ["leftmouthx", "leftmouthy", "rightmouthx", "rightmouthy"])
 _CORNER_BOXES = (
@@ -35,11 +37,11 @@ _SIZED_BOXES = [
     for corner in (("x", "y"), ("left", "top"), ("x0", "y0"), ("x1", "y1"), ("xmin", "ymin"))
     for sides in (("width", "height"), ("w", "h"))
 ]
-_CONFIDENCES = ("confidence", "conf", "score", "detscore", "probability", "prob")
+_CONFIDENCES = (["confidence"], ["conf"], ["score"], ["detscore"], ["probability"], ["prob"])
 
 
 class FaceTable(NamedTuple):
-    """The faces in a table: `faces[i]` holds the numbers of a face in the photo `names[i]`."""
+    """In a table, `faces[i]` holds the numbers of a face in the photo `names[i]`."""
 
     location: Location
     names: list[str]
@@ -61,14 +63,11 @@ class FaceTable(NamedTuple):
             repeats, candidates = Counter(map(shorten, names)), defaultdict(list)
             for at, path in enumerate(paths if unclaimed else ()):
                 candidates[shorten(path)].append(at)
-            for name in [*unclaimed]:
-                alike = candidates.get(shorten(name), [])
-                if len(alike) > 1 and repeats[shorten(name)] == 1:
-                    alike = [at for at in alike if _folders_agree(name, paths[at])]
-                    if len(alike) > 1:
-                        ambiguous.setdefault(name, f"{files[alike[0]]} or {files[alike[1]]}")
-                is_unique = len(alike) == repeats[shorten(name)] == 1 and not found[alike[0]]
-                if is_unique and _folders_agree(name, paths[alike[0]]):
+            for name in [name for name in unclaimed if repeats[shorten(name)] == 1]:
+                alike = [at for at in candidates[shorten(name)] if _folders_agree(name, paths[at])]
+                if len(alike) > 1:
+                    ambiguous.setdefault(name, f"{files[alike[0]]} or {files[alike[1]]}")
+                elif alike and not found[alike[0]]:
                     found[alike[0]] = unclaimed.pop(name)
         advice = "Use names relative to the source's folder."
         if ambiguous:
@@ -93,22 +92,13 @@ class FaceTable(NamedTuple):
 
 def read_landmarks(location: Location) -> FaceTable:
     """Read each face's eyes as (2, 2), or its eyes and mouth as (3, 2). An empty cell is NaN."""
-
-    def columns(header: list[str]) -> list[str]:
-        if not set(_EYES) <= set(header):
-            return []
-        mouth = next((mouth for mouth in _MOUTHS if set(mouth) <= set(header)), [])
-        if not mouth and any("mouth" in column for column in header):
-            raise Refused(
-                f"{location} has only some mouth columns. Give mouth_x and mouth_y, or none."
-            )
-        return _EYES + mouth
-
     needs = (
         "the eye columns. It needs name, left_eye_x, left_eye_y, right_eye_x and right_eye_y, "
         "and may have mouth_x and mouth_y"
     )
-    _, names, values = _read(location, "landmarks", columns, needs)
+    header, names, values = _read(location, "landmarks", [_EYES], _MOUTHS, needs)
+    if values.shape[1] == len(_EYES) and any("mouth" in column for column in header):
+        raise Refused(f"{location} has only some mouth columns. Give mouth_x and mouth_y, or none.")
     has_mouth = not np.isnan(values[:, 4:]).all()
     if not has_mouth and (values[:, 0] > values[:, 2]).mean() > 0.5:
         raise Refused(
@@ -125,19 +115,15 @@ def read_boxes(location: Location) -> FaceTable:
 
     An empty coordinate is NaN, and the confidence is 1 where the table gives none.
     """
-
-    def columns(header: list[str]) -> list[str]:
-        # Corners go first: beside them, "width" and "height" are usually the photo's.
-        box = next((box for box in (*_CORNER_BOXES, *_SIZED_BOXES) if set(box) <= set(header)), [])
-        return box and box + [column for column in _CONFIDENCES if column in header][:1]
-
     needs = (
         "the box columns. It needs name, and x, y, width and height or x1, y1, x2 and y2, "
         "and may have confidence"
     )
-    found, names, values = _read(location, "boxes", columns, needs)
+    # Corners go first: beside them, "width" and "height" are usually the photo's.
+    boxes = [*_CORNER_BOXES, *_SIZED_BOXES]
+    header, names, values = _read(location, "boxes", boxes, _CONFIDENCES, needs)
     values = np.column_stack([values, np.ones(len(values))])[:, :5]
-    if found[:4] in _CORNER_BOXES:
+    if _choose_columns(header, _CORNER_BOXES):
         values[:, 2:4] -= values[:, :2]
     values[np.isnan(values[:, 4]), 4] = 1
     if not (values[:, 2:4] > 1).any():
@@ -163,39 +149,33 @@ def _normalize(name: str) -> str:
 
 
 def _read(
-    location: Location, what: str, choose_columns: Callable[[list[str]], list[str]], needs: str
+    location: Location, what: str, required: _Choices, optional: _Choices, needs: str
 ) -> tuple[list[str], list[str], Array]:
-    """Return the chosen headings, and each row's name and numbers.
+    """Return the header, and each row's name and numbers.
 
-    The header is the first line in which `choose_columns` finds what it needs.
+    The header is the first line that has one of the `required` sets of columns.
     """
     if not location.is_file():
         raise Refused(f"The {what} file {location} does not exist. Check the path.")
     content = location.read()
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        lines = list(
-            io.StringIO(content.decode("utf-16" if is_wide else "utf-8-sig"), newline=None)
-        )
+        lines = list(io.TextIOWrapper(io.BytesIO(content), "utf-16" if is_wide else "utf-8-sig"))
+        for (start, line), separator in product(enumerate(lines[:100], 1), ",;\t| "):
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            header = [re.sub(r"^b?box|[\W_]", "", cell.lower()) for cell in cells]
+            if wanted := _choose_columns(header, required):
+                wanted = wanted + _choose_columns(header, optional)
+                return header, *_parse_rows(location, lines, start, separator, header, wanted)
     except UnicodeDecodeError:
         raise Refused(f"{location} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    try:
-        for number, line in enumerate(lines[:100]):
-            for separator in ",;\t| ":
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                header = [re.sub(r"^b?box|[\W_]", "", cell.lower()) for cell in cells]
-                if wanted := choose_columns(header):
-                    rows = _parse_rows(location, lines, number + 1, separator, header, wanted)
-                    once = {(name, row.tobytes()): row for name, row in rows}  # drops repeats
-                    if not once:
-                        raise Refused(
-                            f"{location} has no rows with a file name and numbers. Add one for "
-                            "each face."
-                        )
-                    return wanted, [name for name, _ in once], np.array([*once.values()])
     except csv.Error as error:
         raise Refused(f"{location} is not a readable table: {error}. Save it as CSV.") from None
     raise Refused(f"{location} has no header row with {needs}.")
+
+
+def _choose_columns(header: list[str], choices: _Choices) -> list[str]:
+    return next((columns for columns in choices if set(columns) <= set(header)), [])
 
 
 def _parse_rows(
@@ -205,7 +185,7 @@ def _parse_rows(
     separator: str,
     header: list[str],
     wanted: list[str],
-) -> Iterator[tuple[str, Array]]:
+) -> tuple[list[str], Array]:
     if header[0] in wanted and not set(_NAMES) & set(header):
         if separator not in " \t":
             raise Refused(f"{location} has no column of file names. Add one, headed name.")
@@ -218,6 +198,7 @@ def _parse_rows(
     columns = [header.index(column) for column in wanted]
 
     marks: dict[str, str] = {}
+    rows = {}
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     for cells in reader:
         where = f"{location}, line {start + reader.line_num}"
@@ -229,13 +210,14 @@ def _parse_rows(
             )
         # Empty rows, notes and totals name no photo or give no point.
         if (name := cells[name_column]) and any(cells[i] for i in columns):
-            yield (
-                _normalize(name),
-                np.array([_parse_number(cells[i], where, marks) for i in columns]),
-            )
+            numbers = np.array([_parse_number(cells[i], where, marks) for i in columns])
+            rows[_normalize(name), numbers.tobytes()] = numbers  # an exact repeat counts once
     # "1,213" is a decimal only in a table that shows decimal commas, and "1.213" unless it does.
     if doubt := marks.get("grouped ." if "," in marks else "grouped ,"):
         raise Refused(f"{doubt} may have a thousands separator. Save the numbers without one.")
+    if not rows:
+        raise Refused(f"{location} has no rows with a name and numbers. Add one for each face.")
+    return [name for name, _ in rows], np.array([*rows.values()])
 
 
 def _parse_number(cell: str, where: str, marks: dict[str, str]) -> float:
