@@ -1,6 +1,6 @@
-"""A local path or an fsspec URL. It holds no credentials, so it can travel in a task.
+"""A `Location` is a local path or an fsspec URL. It holds no credentials, so tasks can carry it.
 
-Every method reports a failure as OSError, whatever the file system.
+Every method reports a failure as an OSError with an errno, whatever the file system.
 """
 
 import errno
@@ -39,6 +39,7 @@ _MISSING = (FileNotFoundError, NotADirectoryError)
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _BLOCK_BYTES = 1 << 20  # s3fs would fetch 50 MiB at every seek
+_REQUESTS_AT_ONCE = 16
 _DOWNLOADS = threading.Lock()
 
 
@@ -87,7 +88,7 @@ class Location:
 
     @property
     def path(self) -> str:
-        return self.url if self.is_local else self.resolve()[1]
+        return self.resolve()[1]
 
     @property
     def name(self) -> str:
@@ -95,7 +96,7 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        """The folder that holds this. The top of a disk or a bucket is its own parent."""
+        """Return the folder that holds this. The top of a disk or a bucket is its own parent."""
         if self.is_local:
             return Location(os.path.dirname(self.url))
         top, path, container = self._split()
@@ -105,13 +106,8 @@ class Location:
 
     @property
     def is_object_store(self) -> bool:
-        """Whether files appear whole by themselves, need no folders, and are slow one by one."""
+        """Say whether files appear whole, need no folders, and are slow one by one."""
         return not self.is_local and bool(self.resolve()[0].async_impl)
-
-    @property
-    def requests_at_once(self) -> int:
-        """How many requests to overlap. Over SFTP or FTP, each thread would have to log in."""
-        return 16 if self.is_object_store else 1
 
     def resolve(self) -> tuple[Any, str]:
         """Return the fsspec file system, and this place's path in it."""
@@ -124,9 +120,9 @@ class Location:
         is_async = fsspec.get_filesystem_class(protocol := top.partition(":")[0]).async_impl
         options: dict[str, Any] = {"use_listings_cache": False} if is_async else {}
         if over_ssh := re.search(r"(?:^|::)(sftp|ssh)://", top + container):
-            policy = {"host_key_policy": require_known_hosts()}
+            policy = {"host_key_policy": _require_known_hosts()}
             options |= policy if over_ssh[1] == protocol else {over_ssh[1]: policy}
-        with raise_as_oserror(self.url):
+        with _raise_as_oserror(self.url):
             files, root = fsspec.url_to_fs(top + container, **options)
         if not is_async:
             files.invalidate_cache()
@@ -175,8 +171,7 @@ class Location:
         with suppress(*_MISSING):
             if self.is_local:
                 return sorted(os.listdir(self.url))
-            paths = (entry["name"] for entry in self._call("ls", detail=True))
-            return sorted({*self._relative(paths)} - {""})
+            return sorted({*self._relative(self._call("ls", detail=False))} - {""})
         return []
 
     def files(self) -> dict[str, dict[str, Any]]:
@@ -198,7 +193,7 @@ class Location:
             found = glob.glob(pattern, root_dir=self.url, recursive=True)
             return sorted(name.replace(os.sep, "/").rstrip("/") for name in found)
         files, path = self.resolve()
-        with raise_as_oserror(self.url):
+        with _raise_as_oserror(self.url):
             return sorted(self._relative(files.glob(posixpath.join(glob.escape(path), pattern))))
 
     @contextmanager
@@ -209,13 +204,15 @@ class Location:
             with open(self.url, mode) as file:
                 yield file
         elif mode == "rb":
-            with open_ranges(self.read, self.size()) as file:
-                yield file
+            try:
+                yield _RemoteFile(self, "", block_size=_BLOCK_BYTES, size=self.size())
+            except _RequestFailed as failure:
+                raise failure.args[0] from None
         else:
             upload = self._call("open", "wb")
-            upload.write = raise_as_oserror(self.url)(upload.write)
+            upload.write = _raise_as_oserror(self.url)(upload.write)
             yield upload
-            with raise_as_oserror(self.url):
+            with _raise_as_oserror(self.url):
                 upload.close()
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
@@ -225,9 +222,12 @@ class Location:
             with open(self.url, "rb") as file:
                 return file.read()
         if (start or end) and self.url.startswith(("http://", "https://")):
-            with raise_as_oserror(self.url):
-                if ignores_ranges(*self.resolve()):
-                    return read_download(*self.resolve(), start or 0, end)
+            with _raise_as_oserror(self.url):
+                if _ignores_ranges(*self.resolve()):
+                    with _DOWNLOADS:
+                        copy = _download(*self.resolve(), version=repr(self.info()))
+                        copy.seek(start or 0)
+                        return copy.read(-1 if end is None else end - copy.tell())
         return bytes(self._call("cat_file", start=start, end=end))
 
     def write(self, content: bytes) -> None:
@@ -280,7 +280,7 @@ class Location:
 
     def remove(self) -> None:
         """Delete this file, or this folder and all in it, if it is there."""
-        with suppress(FileNotFoundError), raise_as_oserror(self.url):
+        with suppress(FileNotFoundError), _raise_as_oserror(self.url):
             if self.is_local:
                 self._call("rm", recursive=True)
                 return
@@ -297,9 +297,9 @@ class Location:
 
     def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         """Make many small requests to this place, overlapped where that helps."""
-        if (threads := self.requests_at_once) == 1:
+        if not self.is_object_store:  # over SFTP or FTP, each thread would have to log in
             return list(map(function, items))
-        with ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             return list(pool.map(function, items))
 
     def _split(self) -> tuple[str, ...]:
@@ -309,7 +309,7 @@ class Location:
 
     def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
         files, path = self.resolve()
-        with raise_as_oserror(self.url):
+        with _raise_as_oserror(self.url):
             return getattr(files, method)(path, *arguments, **options)
 
     def _relative(self, paths: Iterable[str]) -> list[str]:
@@ -332,18 +332,21 @@ def _raise(error: OSError) -> None:
 
 
 @contextmanager
-def raise_as_oserror(url: str) -> Iterator[None]:
+def _raise_as_oserror(url: str) -> Iterator[None]:
     """Raise OSError, as a disk would, whatever the file system's client library raises."""
     try:
         yield
-    except (OSError, MemoryError):
+    except OSError as error:
+        error.errno = error.errno or errno.EIO  # this tells it from gzip's and bz2's bad data
+        raise
+    except MemoryError:
         raise
     except Exception as error:
         raise OSError(errno.EIO, f"Cannot use {url}: {error}") from error
 
 
 @cache
-def require_known_hosts() -> Any:
+def _require_known_hosts() -> Any:
     """Return the SFTP policy that trusts what ssh does. fsspec's own would trust any server."""
     import paramiko
 
@@ -359,28 +362,21 @@ def require_known_hosts() -> Any:
 
 
 class _RequestFailed(BaseException):
-    """Carries a failed request through zipfile and tarfile, which would take it for bad data."""
+    """This carries a failed request through zipfile, which would take it for bad data."""
 
 
-@contextmanager
-def open_ranges(read: Callable[[int, int], bytes], size: int) -> Iterator[IO[bytes]]:
-    """Open a buffered, seekable file that calls `read(start, end)` for its content."""
+class _RemoteFile(AbstractBufferedFile):  # type: ignore[misc]
+    """This is a buffered, seekable file for reading, whose `fs` is its Location."""
 
-    class File(AbstractBufferedFile):  # type: ignore[misc]
-        def _fetch_range(self, start: int, end: int) -> bytes:
-            try:
-                return read(start, end)
-            except OSError as error:
-                raise _RequestFailed(error) from None
-
-    try:
-        yield File(None, "", block_size=_BLOCK_BYTES, size=size)
-    except _RequestFailed as failure:
-        raise failure.args[0] from None
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        try:
+            return self.fs.read(start, end)
+        except OSError as error:
+            raise _RequestFailed(error) from None
 
 
 @lru_cache(maxsize=4096)
-def ignores_ranges(http: Any, url: str) -> bool:
+def _ignores_ranges(http: Any, url: str) -> bool:
     """Tell whether an HTTP server would answer a request for part of a file with all of it."""
     try:
         with http.open(url, cache_type="none") as file:
@@ -391,16 +387,9 @@ def ignores_ranges(http: Any, url: str) -> bool:
     return False
 
 
-def read_download(http: Any, url: str, start: int, end: int | None) -> bytes:
-    """Read part of a file from such a server. Each process downloads the file only once."""
-    with _DOWNLOADS:
-        file = _download(http, url, version=repr(http.info(url)))
-        file.seek(start)
-        return file.read(-1 if end is None else end - start)
-
-
 @lru_cache(maxsize=32)
 def _download(http: Any, url: str, version: str) -> IO[bytes]:
+    """Return a copy of a file on such a server. Each process downloads each version only once."""
     file = tempfile.TemporaryFile()  # noqa: SIM115
     http.get_file(url, file)
     return file

@@ -5,7 +5,7 @@ need no Source of their own: a job ingests them into a store, which is one.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
@@ -24,14 +24,14 @@ _BLOCK_BYTES = 32 << 20
 
 Columns = dict[str, Array]
 Images = Faces | list[Faces]
-"""Either a batch of one size, or single images of any sizes."""
+"""This is either a batch of one size, or single images of any sizes."""
 Shape = tuple[int, ...]
-"""The shape of one image: (H, W) or (H, W, channels)."""
+"""This is the shape of one image: (H, W) or (H, W, channels)."""
 
 
 @dataclass(frozen=True)
 class Rows:
-    """Some images, with a column of values for each thing that is known about them."""
+    """These are some images, with a column of values for each thing that is known about them."""
 
     images: Images
     columns: Columns
@@ -65,20 +65,8 @@ class Rows:
         return cls(images, {n: np.concatenate([part.columns[n] for part in parts]) for n in names})
 
 
-def group_by_shape(images: Images) -> Iterator[tuple[Array, Faces]]:
-    """Yield the positions of the images of each shape, with those images as one batch."""
-    if isinstance(images, np.ndarray):
-        yield np.arange(len(images)), images
-        return
-    positions: dict[Shape, list[int]] = {}
-    for position, image in enumerate(images):
-        positions.setdefault(image.shape, []).append(position)
-    for group in positions.values():
-        yield np.array(group), np.stack([images[position] for position in group])
-
-
 class Source(ABC):
-    """Faces that workers can read a slice at a time. It is pickled into their tasks."""
+    """It holds faces that workers can read a slice at a time, and is pickled into their tasks."""
 
     location: Location | None = None
     """This is None for an array in memory."""
@@ -87,7 +75,7 @@ class Source(ABC):
     """This is None if each face has its own shape."""
     chunk_size: int
     is_named: bool = False
-    """Whether a row is known by its name. Otherwise it is known by its position."""
+    """If so, a row is known by its name, and otherwise by its position."""
     template: dict[str, list[float]] | None = None
 
     def __str__(self) -> str:
@@ -116,8 +104,7 @@ class Source(ABC):
     @property
     def block(self) -> int:
         """Return how many rows are cheapest to read at once: about 32 MiB of whole chunks."""
-        if not self.shape:
-            return self.chunk_size
+        assert self.shape
         return self.chunk_size * max(1, _BLOCK_BYTES // (self.chunk_size * prod(self.shape)))
 
     def take(self, rows: Array) -> Rows:
@@ -136,7 +123,7 @@ class Source(ABC):
 
 @dataclass(frozen=True)
 class Part:
-    """Some rows of a source, as a task carries them. They are read once, when first needed."""
+    """A task carries these rows of a source. They are read once, when first needed."""
 
     source: Source = field(repr=False)
     rows: slice
@@ -181,18 +168,16 @@ LABELS = ("name", "subject", "status")
 
 
 class ArraySource(Source):
-    """A caller's NumPy, Dask or xarray array. `compute` turns a slice of it into NumPy."""
+    """It holds a caller's NumPy, Dask or xarray array. `compute` turns a slice into NumPy."""
 
     def __init__(self, array: Any, compute: Callable[[Any], Array]) -> None:
         self.given: dict[str, Array] = {}
         if hasattr(array, "dims"):
-            holder, array = array, array["images"] if hasattr(array, "data_vars") else array
-            known = holder.variables if hasattr(holder, "data_vars") else holder.coords
-            self.given = {
-                name: np.asarray(known[name])
-                for name in LABELS
-                if name in known and known[name].dims == array.dims[:1]
-            }
+            is_dataset = hasattr(array, "data_vars")
+            known = array.variables if is_dataset else array.coords
+            array = array["images"] if is_dataset else array
+            labels = [name for name in LABELS if name in known]
+            self.given = {n: known[n].values for n in labels if known[n].dims == array.dims[:1]}
             array = array.data
         self.array, self.compute = array, compute
         self.shape, self.count = face_shape(array, "The array"), array.shape[0]
@@ -242,24 +227,23 @@ class LazyImages(Sequence[Faces]):
         return len(self._rows)
 
     def __getitem__(self, which: Any) -> Any:
-        if not np.ndim(rows := self._rows[which]):
-            return self._one(int(rows))
+        source, rows = self._source, self._rows[which]
+        if not np.ndim(rows):
+            number, row = divmod(int(rows), source.block)
+            return self._read_block(number)[row].copy()
         if len(rows):
-            return self._source.take(rows).images
-        return np.empty((0, *self.shape[1:]), np.uint8) if self._source.shape else []
-
-    def __iter__(self) -> Iterator[Faces]:
-        return map(self._one, self._rows.tolist())
+            return source.take(rows).images
+        return np.empty((0, *source.shape), np.uint8) if source.shape else []
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)
 
-    def _one(self, row: int) -> Faces:
-        """Read one image, and keep its block, which usually holds the next one too."""
-        source, (start, images) = self._source, self._last
-        if start != row - row % source.block:
-            start = row - row % source.block
+    def _read_block(self, number: int) -> Images:
+        """Read a block of images, and keep it, since it usually holds the next one too."""
+        source, (kept, images) = self._source, self._last
+        if kept != number:
+            start = number * source.block
             found = source.read(slice(start, min(start + source.block, source.count)))
             require_readable(source, found.columns["status"])
-            self._last = start, (images := found.images)
-        return images[row - start].copy()
+            self._last = number, (images := found.images)
+        return images

@@ -15,7 +15,7 @@ from zarr.storage import FsspecStore, LocalStore, WrapperStore
 from daskfacesr.caching import cached_property
 from daskfacesr.console import format_gib
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.arrays import Array, strings
+from daskfacesr.imaging.arrays import Array
 from daskfacesr.io.location import ZARR_MARKERS, Location
 from daskfacesr.io.source import LABELS, UNREADABLE, Columns, Rows, Source, face_shape, label_rows
 from daskfacesr.limits import LARGEST_CHUNK_BYTES
@@ -24,6 +24,8 @@ _TALLEST_READ_BYTES = 256 << 20
 
 
 class ZarrFaces(Source):
+    """These are the faces in a zarr array or group that another program wrote."""
+
     location: Location
 
     def __init__(self, location: Location) -> None:
@@ -56,27 +58,20 @@ class ZarrFaces(Source):
     def read(self, rows: slice) -> Rows:
         if not any((self.location / marker).is_file() for marker in ZARR_MARKERS):
             raise FileNotFoundError(f"cannot see {self.location}")
-        return self._read(rows)
-
-    def _read(self, rows: slice) -> Rows:
         assert self.shape
-        shape = (rows.stop - rows.start, *self.shape)
+        shape, columns = (rows.stop - rows.start, *self.shape), self.labels(rows)
         try:
             images = np.ascontiguousarray(self._array[rows])
-        except _Unreachable as error:
-            raise error.args[0] from None
-        except MemoryError:
-            raise
-        except Exception:  # each codec has its own errors for bytes that do not decode
+        except Exception as error:  # each codec has its own errors for bytes that do not decode
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                raise
             first, last = rows.start // self.chunk_size, (rows.stop - 1) // self.chunk_size
             if first < last:
                 middle = (first + last + 1) // 2 * self.chunk_size
                 halves = slice(rows.start, middle), slice(middle, rows.stop)
-                return Rows.joined([self._read(half) for half in halves])
-            number = rows.start // self._array.chunks[0]
-            status = strings([f"{UNREADABLE} {number} is damaged"] * shape[0])
-            return Rows(np.zeros(shape, np.uint8), self.labels(rows) | {"status": status})
-        columns = self.labels(rows)
+                return Rows.joined([self.read(half) for half in halves])
+            columns["status"][:] = f"{UNREADABLE} {rows.start // self._array.chunks[0]} is damaged"
+            return Rows(np.zeros(shape, np.uint8), columns)
         self._flag_holes(images, rows, columns["status"])
         return Rows(images.reshape(shape), columns)
 
@@ -93,39 +88,23 @@ class ZarrFaces(Source):
                 tile = [slice(i * s, (i + 1) * s) for i, s in zip(cell, steps[1:], strict=True)]
                 pixels = images[(part, *tile)]
                 if (pixels[0] == fill).all() and (pixels == fill).all():
-                    key = "/".join(filter(None, [self.member, self._key((index, *cell))]))
+                    file = (
+                        self.location
+                        / self.member
+                        / array.metadata.encode_chunk_key((index, *cell))
+                    )
                     # A shard's file says nothing about the chunks inside it.
-                    hole[tuple(tile)] = bool(array.shards) or not (self.location / key).exists()
+                    hole[tuple(tile)] = bool(array.shards) or not file.exists()
             if hole.any() and not _is_backdrop(hole, images[part], fill):
                 status[part] = f"{UNREADABLE} {index} is not stored (deleted, or all {fill})"
 
-    def _key(self, cell: tuple[int, ...]) -> str:
-        return self._array.metadata.encode_chunk_key(cell)
-
     @cached_property
     def _root(self) -> Any:
-        store = open_store(self.location, read_only=True)
-        # In a zip, a failed read is a damaged member.
-        zipped = self.location.url.startswith("zip://")
-        return zarr.open(store=store if zipped else _FailureMarker(store), mode="r")
+        return zarr.open(store=open_store(self.location, read_only=True), mode="r")
 
     @cached_property
     def _array(self) -> "zarr.Array[Any]":
         return self._root[self.member] if self.member else self._root
-
-
-class _Unreachable(Exception):
-    """Holds an OSError of the disk or the network: gzip and bz2 raise OSErrors too."""
-
-
-class _FailureMarker(WrapperStore[Any]):
-    """Marks the failure to fetch a chunk, to tell it from the failure to decode one."""
-
-    async def get(self, *arguments: Any, **options: Any) -> Any:
-        try:
-            return await self._store.get(*arguments, **options)
-        except OSError as error:
-            raise _Unreachable(error) from None
 
 
 def _find_faces(root: Any, location: Location) -> tuple[str, list[str]]:
@@ -162,7 +141,7 @@ def open_store(location: Location, *, read_only: bool = False) -> Store:
 
 
 class _RemoteStore(WrapperStore[FsspecStore]):
-    """Goes through `Location`, which makes folders, checks byte ranges and raises OSError."""
+    """This goes through `Location`, which makes folders, checks byte ranges and raises OSError."""
 
     def __init__(self, store: FsspecStore, location: Location) -> None:
         super().__init__(store)
