@@ -1,20 +1,18 @@
 """Read image files into a face store."""
 
-from functools import partial
 from typing import Any
 
 from daskfacesr.cluster import Cluster
 from daskfacesr.console import log, pluralize
 from daskfacesr.errors import Refused, reword_errors
-from daskfacesr.evaluate.subjects import compile_subjects, require_match
+from daskfacesr.evaluate.subjects import require_match
 from daskfacesr.imaging.arrays import Size
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.io.tables import read_landmarks
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.checks import parse_size
-from daskfacesr.pipeline.ingest import FilePlan, list_input, make_landmark_rows, plan_one_size
-from daskfacesr.pipeline.inputs import is_files, parse_input, require_apart
-from daskfacesr.pipeline.output import asked_overwrite, claim
+from daskfacesr.pipeline.ingest import FilePlan, list_input, plan_one_size, want_landmarks
+from daskfacesr.pipeline.inputs import Opener, is_files, parse_input, require_apart
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary, describe_vanished, log_lines
 
@@ -58,27 +56,24 @@ def ingest(
     if not is_files(given):
         raise Refused(f"{given} holds faces already. Give it to jobs.hallucinate or jobs.fit.")
     require_apart(to, given)
-    compile_subjects(subjects)
-    wanted = parse_size(size) if size is not None else None if landmarks is None else ALIGNED_SIZE
     table = None if landmarks is None else read_landmarks(Location.parse(landmarks))
-    make_rows, points = (
-        table and partial(make_landmark_rows, table),
-        len(table.faces[0]) if table else 0,
-    )
+    usual = ALIGNED_SIZE if table else None
+    wanted = usual if size is None else parse_size(size)
+    points = len(table.faces[0]) if table else 0
     spec = IngestSpec(subjects=subjects, size=str(wanted) if wanted else None, landmarks=points)
 
-    with (
-        Cluster(options) as cluster,
-        claim(to, "faces", asked_overwrite(cluster)) as claimed,
-        list_input(given, claimed, cluster) as listing,
-    ):
-        plan = FilePlan(listing, claimed, spec, cluster, prune, make_rows=make_rows)
+    with Cluster(options) as cluster, Opener(to, cluster, subjects) as opener:
+        claimed = opener.claim(to, "faces")
+        listing = opener.enter_context(list_input(given, claimed, cluster))
+        plan = FilePlan(listing, claimed, spec, cluster, prune)
+        if table:
+            want_landmarks(plan, table)
         layout = plan_one_size(plan, wanted)
         if len(plan.files):
             require_match(plan.files["name"].tolist(), subjects)
         _, summary = plan.run(layout)
     summary.log_failures()
     faces = pluralize(summary.faces - summary.failed, "face")
-    log.info("Wrote %s: %s of %s.", to, faces, next(iter(layout.sizes)))
+    log.info("Wrote %s: %s of %s.", to, faces, Size(*layout.shape[:2]))
     log_lines(describe_vanished(summary.vanished))
     return summary

@@ -1,19 +1,18 @@
 """List the members of a zip or a tar, as ranges of bytes that any worker can fetch by itself."""
 
 import bz2
-import errno
 import gzip
 import io
 import lzma
 import posixpath
 import tarfile
-import threading
 import time
 import zipfile
 import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
+from itertools import accumulate
 from typing import IO, Any
 
 from isal.isal_zlib import crc32
@@ -38,26 +37,6 @@ class BadArchive(Exception):
     """The bytes arrived, and they are not a whole archive."""
 
 
-class Spool(ExitStack):
-    """One file for all that is unpacked from compressed tars. It is made when first needed."""
-
-    def __init__(self, location: Location) -> None:
-        super().__init__()
-        self.location, self._size, self._lock = location, 0, threading.Lock()
-        self._file: IO[bytes] | None = None
-
-    def append(self, content: bytes) -> int:
-        """Add a member, and return its offset."""
-        with self._lock:
-            try:
-                self._file = self._file or self.enter_context(self.location.open("wb"))
-                self._file.write(content)
-            except OSError as error:  # worded so that it cannot pass for a fault of the archive
-                raise OSError(errno.EIO, f"Cannot unpack to {self.location}: {error}") from None
-            self._size += len(content)
-            return self._size - len(content)
-
-
 def has_archive_suffix(name: str) -> bool:
     return name.lower().endswith((".zip", *TAR_SUFFIXES))
 
@@ -67,11 +46,11 @@ def looks_like_archive(start: bytes) -> bool:
 
 
 def list_members(
-    stream: IO[bytes], archive: File, spool: Spool | None, heartbeat: Callable[[], None]
+    stream: IO[bytes], archive: File, spool: Location | None, heartbeat: Callable[[], None]
 ) -> list[File]:
     """Return the files in an archive, or raise BadArchive. A new kind of archive is added here.
 
-    A compressed tar cannot be entered in the middle, so its members are appended to `spool`.
+    A compressed tar cannot be entered in the middle, so its members are written to `spool`.
     `heartbeat` is called for each member of a tar, to show that a slow listing has not stalled.
     """
     start = stream.read(512)
@@ -85,7 +64,8 @@ def list_members(
             if start.startswith(magic):
                 if spool is None:
                     raise BadArchive("it is compressed")
-                return _list_tar(decompress(stream), archive, spool, heartbeat)
+                with spool.open("wb") as unpacked:
+                    return _list_tar(decompress(stream), archive, unpacked, heartbeat)
         return _list_tar(stream, archive, None, heartbeat)
     except (*_DAMAGE, NotImplementedError, OSError) as error:
         # gzip and bz2 report bad data as an OSError with no errno.
@@ -108,11 +88,11 @@ def _list_zip(stream: IO[bytes], archive: File) -> list[File]:
         if not member.flag_bits & 0x800:
             with suppress(UnicodeError):  # macOS writes UTF-8 names without saying so
                 name = name.encode("cp437").decode()
-        if (name := name.replace("\\", "/")).endswith("/"):
+        if name.endswith(("/", "\\")):
             continue
         if not 0 <= start < ends[start]:
             raise BadArchive("its directory points outside it")
-        name, version = _make_relative(name), version_of(member.file_size, crc)
+        name, version = _make_relative(name.replace("\\", "/")), version_of(member.file_size, crc)
         packing = member.compress_type, member.compress_size, member.file_size
         fault = TOO_LARGE if member.file_size > LARGEST_FILE_BYTES else ""
         place = archive.path, ends[start] - start, start, crc, packing
@@ -121,7 +101,7 @@ def _list_zip(stream: IO[bytes], archive: File) -> list[File]:
 
 
 def _list_tar(
-    stream: IO[bytes], archive: File, spool: Spool | None, heartbeat: Callable[[], None]
+    stream: IO[bytes], archive: File, spool: IO[bytes] | None, heartbeat: Callable[[], None]
 ) -> list[File]:
     # An archive can hold a name twice; as when unpacking, the later one counts.
     files: dict[str, File] = {}
@@ -152,7 +132,7 @@ def _list_tar(
 
 
 def _describe_tar_member(
-    name: str, member: tarfile.TarInfo, tar: tarfile.TarFile, archive: File, spool: Spool | None
+    name: str, member: tarfile.TarInfo, tar: tarfile.TarFile, archive: File, spool: IO[bytes] | None
 ) -> File:
     if member.size > LARGEST_FILE_BYTES:
         return faulty_file(name, TOO_LARGE)
@@ -167,9 +147,11 @@ def _describe_tar_member(
     elif len(content := tar.fileobj.read(size)) < size:  # it follows its header
         raise BadArchive("it ends early")
     if spool is not None:
-        path, start = None, spool.append(content)
+        start = spool.tell()
+        spool.write(content)
     crc = crc32(content)
-    return File(name, version_of(size, crc), path, size, start, crc, modified=date)
+    version = version_of(size, crc)
+    return File(name, version, path, size, start, crc, modified=date, is_spooled=spool is not None)
 
 
 def _follow_links(files: dict[str, File], links: dict[str, str]) -> list[File]:
@@ -177,41 +159,30 @@ def _follow_links(files: dict[str, File], links: dict[str, str]) -> list[File]:
     names = sorted([*files, *links]) if links else []
 
     def reach(name: str, path: str, above: tuple[str, ...]) -> Iterator[File]:
-        target = _resolve(path, links)
+        target, above = _resolve(path, links), (*above, path)
+        prefix = "" if target == "." else f"{target}/"
         if target in files:
             yield files[target]._replace(name=name)
-            return
-        prefix, above = f"{target}/" if target else "", (*above, path)
-        if target is not None and any(place.startswith(prefix) for place in above):
-            return  # it leads back to a folder that we are inside
-        # "0" follows "/", so these are the names that start with the prefix.
-        inside = names[bisect_left(names, prefix) : bisect_left(names, f"{target}0")]
-        if target is None or not inside:
-            yield faulty_file(name, BROKEN_LINK)
-            return
-        for inner in inside:
-            yield from reach(f"{name}/{inner.removeprefix(prefix)}", inner, above)
+        elif not any(place.startswith(prefix) for place in above):  # or else we are inside it
+            # "0" follows "/", so these are the names that start with the prefix.
+            inside = names[bisect_left(names, prefix) : bisect_left(names, f"{target}0")]
+            if not inside:
+                yield faulty_file(name, BROKEN_LINK)
+            for inner in inside:
+                yield from reach(f"{name}/{inner.removeprefix(prefix)}", inner, above)
 
     return [file for name in links for file in reach(name, name, ())]
 
 
-def _resolve(path: str, links: dict[str, str]) -> str | None:
-    """Return the path with no link left in it, or None if it loops or leaves the archive."""
-    done: list[str] = []
-    pending, hops = path.split("/")[::-1], 0
-    while pending:
-        part = pending.pop()
-        if part == "..":
-            if not done:
-                return None
-            done.pop()
-        elif part not in ("", "."):
-            done.append(part)
-            if (target := links.get("/".join(done))) is not None:
-                if (hops := hops + 1) > _MOST_LINKS_IN_A_PATH or posixpath.isabs(target):
-                    return None
-                done, pending = [], pending + target.split("/")[::-1]
-    return "/".join(done)
+def _resolve(path: str, links: dict[str, str]) -> str:
+    """Replace each link in a path. One that loops or leaves the archive then names no member."""
+    for _ in range(_MOST_LINKS_IN_A_PATH):
+        heads = accumulate(path.split("/"), "{}/{}".format)
+        link = next((head for head in heads if posixpath.normpath(head) in links), None)
+        if link is None:
+            break
+        path = links[posixpath.normpath(link)] + path.removeprefix(link)
+    return posixpath.normpath(path)
 
 
 def _make_relative(name: str) -> str:

@@ -1,4 +1,4 @@
-"""A listed file, and the reader of its bytes: loose or inside an archive, local or remote."""
+"""Describe a listed file, and read its bytes: loose or inside an archive, local or remote."""
 
 import hashlib
 import io
@@ -22,32 +22,32 @@ BROKEN_LINK = "a broken link"
 # Members this close together come in one request: a tar has headers and side files between them.
 _WIDEST_GAP, _LARGEST_REQUEST = 16 << 10, 2 << 20
 _ZIP_HEADER = struct.Struct("<26xHH")
-# Without O_NONBLOCK, opening a pipe waits for a writer.
-_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _Item = TypeVar("_Item")
 
 
 class File(NamedTuple):
-    """One row of a listing's index: what is known about a file without reading it."""
+    """This is one row of a listing's index: what is known about a file without reading it."""
 
     name: str
     """It is relative, has forward slashes, and is always valid Unicode."""
     version: int
     """It changes when the file or its sidecar does, and is the same in every process."""
-    path: str | None
-    """The file or archive that holds the bytes, below the reader's location. None is the spool."""
+    path: str
+    """This is the file or archive that holds the bytes, below the reader's location."""
     size: int
     start: int | None = None
-    """The offset of an archive's member."""
+    """This is the offset of an archive's member."""
     crc: int | None = None
     zipped: tuple[int, int, int] | None = None
-    """A zip member's compression method, packed size and unpacked size."""
+    """These are a zip member's compression method, packed size and unpacked size."""
     fault: str = ""
-    """Why the file cannot be read, if the listing showed that."""
+    """This says why the file cannot be read, if the listing showed that."""
     modified: float | None = None
-    """Its date, in seconds since 1970."""
+    """This is its date, in seconds since 1970."""
     sidecar: "File | None" = None
-    """The XMP file that describes it."""
+    """This is the XMP file that describes it."""
+    is_spooled: bool = False
+    """If so, `start` is an offset in what was unpacked from its compressed tar."""
 
 
 def index_files(files: list[File]) -> pd.DataFrame:
@@ -76,12 +76,15 @@ def printable(name: str) -> str:
 
 @dataclass(frozen=True)
 class FileReader:
-    """Raises BadImage for the fault of one file, and OSError for the machine's or the network's."""
+    """It raises BadImage for one file's fault, and OSError for the machine's or the network's."""
 
     location: Location
-    """The folder or archive that was listed."""
+    """This is the folder or archive that was listed."""
     spool: Location
-    """The one file that holds all that was unpacked from compressed tars."""
+    """This folder has a file for each compressed tar, with what was unpacked from it."""
+
+    def find_spooled(self, path: str) -> Location:
+        return self.spool / f"{version_of(path):016x}"
 
     def require_visible(self) -> None:
         if not self.location.exists():
@@ -89,17 +92,7 @@ class FileReader:
 
     def open(self, file: File) -> IO[bytes]:
         """Open a file, so that its header can be read without the rest where that is cheaper."""
-        if file.fault or file.start is not None or not self.location.is_local:
-            return io.BytesIO(self.read(file))
-        try:
-            descriptor = os.open(f"{self.location.url}/{file.path}", _OPEN_FLAGS)
-        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-            raise self._explain(error) from None
-        found = os.fstat(descriptor)
-        if not stat.S_ISREG(found.st_mode) or found.st_size > LARGEST_FILE_BYTES:
-            os.close(descriptor)
-            raise BadImage(TOO_LARGE if stat.S_ISREG(found.st_mode) else "not a regular file")
-        return open(descriptor, "rb", buffering=0)
+        return self._open(file) if file.start is None else io.BytesIO(self.read(file))
 
     def read(self, file: File) -> bytes:
         (content,) = self._fetch([file])
@@ -125,32 +118,37 @@ class FileReader:
     def _fetch(self, run: list[File]) -> list[bytes | BadImage]:
         """Read one loose file, or some neighbours in an archive with one request."""
         first, last = run[0], run[-1]
+        end = None if last.start is None else last.start + last.size
         try:
-            if first.fault or first.size > LARGEST_FILE_BYTES:
-                raise BadImage(first.fault or TOO_LARGE)
-            if first.start is None and self.location.is_local:
-                with self.open(first) as opened:
-                    return [opened.read()]
-            if first.start is None:
-                return [self._read_range(first.path, None, None)]
-            content = self._read_range(first.path, first.start, (last.start or 0) + last.size)
+            with self._open(first, end) as opened:
+                content = opened.read()
         except BadImage as problem:
             return [problem] * len(run)
+        if first.start is None:
+            return [content]
         starts = [(file.start or 0) - first.start for file in run]
         return [_unpack(f, content[at : at + f.size]) for f, at in zip(run, starts, strict=True)]
 
-    def _read_range(self, path: str | None, start: int | None, end: int | None) -> bytes:
-        if path is None:
-            return self.spool.read(start, end)
+    def _open(self, file: File, end: int | None = None) -> IO[bytes]:
+        """Open a loose file, or an archive from this member up to the offset `end`."""
+        if file.fault or file.size > LARGEST_FILE_BYTES:
+            raise BadImage(file.fault or TOO_LARGE)
+        if file.is_spooled:
+            return io.BytesIO(self.find_spooled(file.path).read(file.start, end))
         try:
-            return (self.location / path).read(start, end)
-        except (FileNotFoundError, PermissionError) as error:
-            raise self._explain(error) from None
-
-    def _explain(self, error: OSError) -> BadImage:
-        self.require_visible()  # a lost mount or an expired key is not this file's fault
-        is_closed = isinstance(error, PermissionError)
-        return BadImage("no permission to read it" if is_closed else "the file has gone")
+            if file.start is not None or not self.location.is_local:
+                return io.BytesIO((self.location / file.path).read(file.start, end))
+            # It may have been replaced since it was listed, and a pipe would wait for a writer.
+            found = os.stat(path := f"{self.location.url}/{file.path}")
+            if not stat.S_ISREG(found.st_mode) or found.st_size > LARGEST_FILE_BYTES:
+                raise BadImage(TOO_LARGE if stat.S_ISREG(found.st_mode) else "not a regular file")
+            return open(path, "rb", buffering=0)
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
+            self.require_visible()  # a lost mount or an expired key is not this file's fault
+            is_closed = isinstance(error, PermissionError)
+            raise BadImage(
+                "no permission to read it" if is_closed else "the file has gone"
+            ) from None
 
 
 def _split(

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
 from itertools import filterfalse
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -18,13 +17,7 @@ import pandas as pd
 from daskfacesr.console import pluralize
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.io import skipping
-from daskfacesr.io.archives import (
-    BadArchive,
-    Spool,
-    has_archive_suffix,
-    list_members,
-    looks_like_archive,
-)
+from daskfacesr.io.archives import BadArchive, has_archive_suffix, list_members, looks_like_archive
 from daskfacesr.io.decode import has_image_suffix
 from daskfacesr.io.files import (
     BROKEN_LINK,
@@ -36,13 +29,13 @@ from daskfacesr.io.files import (
     version_of,
 )
 from daskfacesr.io.location import Location
-from daskfacesr.io.manifest import MANIFEST, UNFINISHED, UNFINISHED_MARK
+from daskfacesr.io.manifest import MANIFEST, UNFINISHED, UNFINISHED_MARK, recorded_names
 
 Paths = Location | list[Location]
 Members = tuple[list[File], int]
-"""The files in an archive, and how many others were skipped."""
-MapTars = Callable[[Callable[..., Members | None], list[File]], Iterable[tuple[int, Any]]]
-"""Calls a function on workers, with each tar and a heartbeat. Yields positions and results."""
+"""These are the files in an archive, and how many others were skipped."""
+MapTars = Callable[[Location, dict[int, File]], Iterable[tuple[int, Any]]]
+"""It lists some tars below a root on workers, and yields each key with its Members if it can."""
 
 _WILDCARD = re.compile(r"[*?\[]")
 # What the object stores and other fsspec systems call a file's date and version, the surest first.
@@ -52,16 +45,16 @@ _VERSION_FIELDS = ("ETag", "etag", "CRC", *_DATE_FIELDS, "Last-Modified", "modif
 
 class Listing(NamedTuple):
     root: Location
-    """The folder or archive that the names are relative to."""
+    """The names are relative to this folder or archive."""
     reader: FileReader
     files: pd.DataFrame
-    """The index, sorted by name. A file without an image's suffix may turn out to be no image."""
+    """This index is sorted by name. A file without an image's suffix may prove to be no image."""
     skipped: int
-    """How many system files and captions there were. A folder that is skipped counts once."""
+    """This counts the system files and captions. A folder that is skipped counts once."""
     unreadable: list[tuple[str, str]]
-    """The name of each sub-folder or shard that could not be listed, and why."""
+    """These are the sub-folders and shards that could not be listed, each with the reason."""
     notes: list[str]
-    """Sentences for the user about the videos, masks and exported files that were left out."""
+    """These tell the user about the videos, masks and exported files that were left out."""
 
 
 def list_files(
@@ -73,26 +66,24 @@ def list_files(
 ) -> Listing:
     """List the input. `check_count` is told how many files there are so far, and may refuse them.
 
-    Compressed tars are unpacked to the file `spool`, which the caller removes after use. A plain
-    tar has no directory, so the folder `cache` keeps its listing for the next call.
+    Compressed tars are unpacked into the folder `spool`, which the caller removes after use. A
+    plain tar has no directory, so the folder `cache` keeps its listing for the next call.
     """
     root, names = _parse_paths(given)
-    lister, archives = _Lister(root, spool, cache, check_count), []
+    lister = _Lister(root, spool, cache, check_count)
     try:
         root.map(lister.add, names)
-        if [file.name for file in lister.files] == [""]:
-            if _is_archive(root, lister.files[0]):
-                archives = lister.files
-            else:
-                lister, names = _Lister(root.parent, spool), [root.name]
-                lister.add(root.name)
-        if not archives:
-            lister.add_companions(names)
-            lister.drop_exported()
-            archives = [file for file in lister.files if has_archive_suffix(file.name)]
-        lister.add_archives(archives, map_tars)
+        if [file.name for file in lister.files] == [""] and not _is_archive(root, lister.files[0]):
+            lister, names = _Lister(root.parent, spool), [root.name]
+            lister.add(root.name)
+        lister.add_companions(names)
+        lister.drop_exported()
+        archives = [file for file in lister.files if not file.name or has_archive_suffix(file.name)]
+        lister.open_archives(archives, map_tars)
     except (PermissionError, BadImage) as error:
         raise Refused(f"Cannot read {root}: {error}. Ask for access, or use a copy.") from None
+    if reason := dict(lister.unreadable).get(""):
+        raise Refused(f"Cannot read {root}: {reason}. Give an image, a folder or a whole archive.")
     return lister.finish(archives)
 
 
@@ -130,7 +121,7 @@ def _find_shared_folder(paths: Sequence[Location]) -> tuple[Location, list[str]]
     root = paths[0].parent
     root.map(_require_exists, paths)
     for path in paths:
-        while not path.url.startswith(root.url) or (root / path.relative_to(root)) != path:
+        while root / path.relative_to(root) != path:
             if root == root.parent:
                 raise Refused(f"{paths[0]} and {path} share no folder. Give them to separate runs.")
             root = root.parent
@@ -143,15 +134,14 @@ def _require_exists(location: Location) -> None:
 
 
 def _is_archive(location: Location, file: File) -> bool:
-    if file.fault:
-        raise Refused(f"Cannot read {location}: {file.fault}. Give an image, folder or archive.")
-    start = location.read(0, min(512, file.size))
-    return has_archive_suffix(location.name) or looks_like_archive(start)
+    if file.fault or has_archive_suffix(location.name):  # opening it will report the fault
+        return True
+    return looks_like_archive(location.read(0, min(512, file.size)))
 
 
 @dataclass
 class _Lister:
-    """Gathers the files below `root`. For a remote root, several threads add to it at once."""
+    """This gathers the files below `root`. If that is remote, several threads add at once."""
 
     root: Location
     spool: Location
@@ -167,7 +157,7 @@ class _Lister:
         place, prefix = self.root / name, f"{name}/" if name else ""
         if place.is_local:
             if os.path.isdir(place.url):
-                return self._walk(place.url, prefix, frozenset())
+                return self._walk(place, prefix, [])
             return self._extend([_describe_local(place.url, name)])
         info = place.info()
         # Some programs mark a folder with an empty object of the folder's own name.
@@ -196,29 +186,28 @@ class _Lister:
         inside = [f for f in self.files if f.name.partition("/")[0] not in (MANIFEST, UNFINISHED)]
         self._drop(skipping.find_exported(inside, self._reader))
         ours, folder = skipping.find_exported(self.files, self._reader), self.root
-        while folder.is_local and folder != (folder := folder.parent):
-            if (folder / MANIFEST).is_file():
-                record, prefix = File(MANIFEST, 0, MANIFEST, 0), self.root.relative_to(folder) + "/"
-                with suppress(BadImage):
-                    names = skipping.find_exported([record], FileReader(folder, self.spool))
-                    ours |= {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
+        while folder.is_local and folder != folder.parent:
+            folder = folder.parent
+            prefix = f"{self.root.relative_to(folder)}/"
+            with suppress(OSError):
+                names = recorded_names((folder / MANIFEST).read())
+                ours |= {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
         self._drop(ours, unless_all=True)
 
-    def add_archives(self, archives: list[File], map_tars: MapTars | None) -> None:
+    def open_archives(self, archives: list[File], map_tars: MapTars | None) -> None:
         """Put the members of each archive in its place, as if it were a folder."""
-        names = {archive.name for archive in archives}
-        self.files = [file for file in self.files if file.name not in names]
-        is_cached = zip(archives, self.root.map(self._add_cached, archives), strict=True)
-        todo = {archive.name: archive for archive, is_done in is_cached if not is_done}
-        tars = [todo[name] for name in todo if name.lower().endswith(".tar")]
+        todo = {archive.name: archive for archive in archives}
+        self.files = [file for file in self.files if file.name not in todo]
+        cached = {*self.cache.children()} if self.cache else set()
+        tars = [f for f in todo.values() if f.name.lower().endswith(".tar")]
+        tars = [tar for tar in tars if _name_cached(tar) not in cached]
         if map_tars and len(tars) > 1:
-            for at, found in map_tars(partial(_list_on_worker, self.root), tars):
+            for at, found in map_tars(self.root, dict(enumerate(tars))):
                 if isinstance(found, tuple):
                     self._add_members(todo.pop(tars[at].name), found)
-        with Spool(self.spool) as spool:
-            self.root.map(partial(self._add_archive, spool), todo.values())
+        self.root.map(self._add_archive, todo.values())
         if self.cache:
-            for name in {*self.cache.children()} - {*map(_cache_name, archives)}:
+            for name in cached - {*map(_name_cached, archives)}:
                 (self.cache / name).remove()
         members = [file for file in self.files if file.start is not None] if archives else []
         self._drop(skipping.find_exported(members, self._reader), unless_all=True)
@@ -263,90 +252,62 @@ class _Lister:
             self.exported |= {f.name for f in self.files if f.name in names and is_input(f.name)}
             self.files = others
 
-    def _walk(self, path: str, prefix: str, above: frozenset[str]) -> None:
-        try:
-            with os.scandir(path) as scan:
-                is_folder = {child.name: _is_folder(child) for child in scan}
-        except OSError as error:
-            if not prefix:
-                raise
-            if skipping.is_skipped_folder(os.path.basename(path), ()):
-                return self._extend([], 1)
-            return self.unreadable.append((printable(prefix[:-1]), error.strerror or str(error)))
-        if prefix and skipping.is_skipped_folder(os.path.basename(path), is_folder):
+    def _walk(self, folder: Location, prefix: str, above: list[Location]) -> None:
+        errors: list[OSError] = []
+        _, folders, names = next(os.walk(folder.url, onerror=errors.append), ("", [], []))
+        if prefix and skipping.is_skipped_folder(folder.name, {*folders, *names}):
             return self._extend([], 1)
-        above, folder = above | {os.path.realpath(path)}, os.path.join(path, "")
+        for error in errors:
+            if not prefix:
+                raise error
+            self.unreadable.append((printable(prefix[:-1]), error.strerror or str(error)))
         # In order, since neighbours by name are mostly neighbours on the disk too.
-        names = sorted(filterfalse(is_folder.get, is_folder))
-        wanted = [*filterfalse(skipping.SYSTEM_FILE.fullmatch, names)]
-        files = [_describe_local(folder + name, prefix + name) for name in wanted]
+        wanted = sorted(filterfalse(skipping.SYSTEM_FILE.fullmatch, names))
+        path, above = os.path.join(folder.url, ""), [*above, folder]
+        files = [_describe_local(path + name, prefix + name) for name in wanted]
         self._extend(files, len(names) - len(wanted))
-        for name in sorted(filter(is_folder.get, is_folder)):
-            inner = Location(folder + name)
-            if not (os.path.islink(inner.url) and any(map(inner.contains, map(Location, above)))):
-                self._walk(inner.url, f"{prefix}{name}/", above)
+        for name in sorted(folders):
+            if not (os.path.islink(path + name) and any(map((folder / name).contains, above))):
+                self._walk(folder / name, f"{prefix}{name}/", above)
 
-    def _add_cached(self, archive: File) -> bool:
+    def _add_archive(self, archive: File) -> None:
         # A listing that a kill cut short is not JSON, and is made again.
         with suppress(FileNotFoundError, ValueError, TypeError):
             if self.cache:
-                skipped, rows = json.loads((self.cache / _cache_name(archive)).read())
-                self._extend([File(name, version, *rest) for name, rest, version in rows], skipped)
-                return True
-        return False
-
-    def _add_archive(self, spool: Spool, archive: File) -> None:
+                skipped, rows = json.loads((self.cache / _name_cached(archive)).read())
+                return self._extend([File(name, tag, *rest) for name, rest, tag in rows], skipped)
         try:
-            return self._add_members(archive, _list_archive(self.root, archive, spool))
+            spool = self._reader.find_spooled(archive.path)
+            return self._add_members(archive, list_archive(self.root, archive, spool))
         except BadArchive as error:
-            if not archive.name:
-                raise Refused(
-                    f"{self.root} is not a whole zip or tar archive ({error}). "
-                    "Give a folder of images or an archive of one."
-                ) from None
-            reason = archive.fault or f"not a whole archive: {error}"
+            reason = archive.fault or f"not a whole zip or tar archive ({error})"
         except (PermissionError, FileNotFoundError) as error:
-            if not archive.name:
-                raise
             reason = error.strerror or type(error).__name__
         self.unreadable.append((archive.name, reason))
 
     def _add_members(self, archive: File, members: Members) -> None:
         self._extend(*members)
         # A zip has its own directory, and the spool lasts for only one run.
-        if self.cache and all(file.path is not None and not file.zipped for file in members[0]):
+        if self.cache and not any(file.zipped or file.is_spooled for file in members[0]):
             rows = [(file.name, file[2:], file.version) for file in members[0]]
-            (self.cache / _cache_name(archive)).write(json.dumps([members[1], rows]).encode())
+            (self.cache / _name_cached(archive)).write(json.dumps([members[1], rows]).encode())
 
 
-def _list_archive(
-    root: Location, archive: File, spool: Spool | None, heartbeat: Callable[[], None] = lambda: None
+def list_archive(
+    root: Location, archive: File, spool: Location | None, heartbeat: Callable[[], Any] = bool
 ) -> Members:
+    """List one archive below `root`. Without a `spool`, a compressed tar is a BadArchive."""
     if archive.fault:
         raise BadArchive(archive.fault)
-    with (root / (archive.path or "")).open("rb") as stream:
+    with (root / archive.path).open("rb") as stream:
         files, skipped = skipping.drop_system_files(list_members(stream, archive, spool, heartbeat))
     captions, prefix = skipping.find_captions(files), f"{archive.name}/" if archive.name else ""
     kept = [file._replace(name=prefix + file.name) for file in files if file.name not in captions]
     return kept, skipped + len(captions)
 
 
-def _list_on_worker(root: Location, archive: File, heartbeat: Callable[[], None]) -> Members | None:
-    """None leaves the archive to the driver, which has the spool and can tell whose fault it is."""
-    with suppress(BadArchive, OSError):
-        return _list_archive(root, archive, None, heartbeat)
-    return None
-
-
-def _cache_name(archive: File) -> str:
+def _name_cached(archive: File) -> str:
     return f"{version_of(archive.name, archive.version):016x}.json"
-
-
-def _is_folder(child: os.DirEntry[str]) -> bool:
-    try:
-        return child.is_dir()
-    except OSError:  # a link to itself, or into a closed folder
-        return False
 
 
 def _describe_local(path: str, name: str) -> File:

@@ -10,7 +10,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -36,7 +35,6 @@ from daskfacesr.pipeline.ingest import plan_own_sizes
 from daskfacesr.pipeline.inputs import InputData, input_root
 from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.output import Overwrite
-from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.restore import InputChunk, Restore
 from daskfacesr.store.arrays import Schema
 
@@ -192,7 +190,7 @@ class Partners:
         # The copy only follows the folder, so that naming another folder needs no --overwrite.
         opener = job.opener.branch(stem)
         opener.overwrite = Overwrite.IF_DIFFERENT
-        found = opener.open(given, "given", partial(plan_own_sizes, reader=OwnSize()))
+        found = opener.open(given, "given", plan_own_sizes)
         source, faces, what = found.faces, job.faces.faces, str(input_root(given) or found)
         truth = faces.labels(slice(0, faces.count))
         everything, names = slice(0, source.count), truth["name"]

@@ -3,19 +3,16 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from daskfacesr.cluster import Cluster
 from daskfacesr.console import log, pluralize
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.imaging.arrays import Faces
-from daskfacesr.imaging.boxes import HEAD, is_large
+from daskfacesr.imaging.boxes import is_large
 from daskfacesr.imaging.color import over_white
-from daskfacesr.io.listing import Listing, Paths
+from daskfacesr.io.listing import Paths
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.io.source import OK
 from daskfacesr.io.tables import FaceTable, read_boxes
@@ -23,24 +20,22 @@ from daskfacesr.limits import MOST_FACES_PER_PHOTO, WIDTH_OF_LARGE_FACE
 from daskfacesr.models.detector import Detector
 from daskfacesr.models.ready import is_sharp
 from daskfacesr.pipeline.diff import diff
-from daskfacesr.pipeline.fill import report_problems
-from daskfacesr.pipeline.ingest import FilePlan, Layout, make_face_rows, read_index
+from daskfacesr.pipeline.ingest import FilePlan, read_index
 from daskfacesr.pipeline.output import Output
-from daskfacesr.pipeline.readers import CROP_COLUMNS, Crops, OwnSize, Values
+from daskfacesr.pipeline.readers import Crops, Layout, Values
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.store.arrays import TEXT
 from daskfacesr.store.store import NO_IMAGE, Store
 
 _PHOTO_COLUMNS = dict.fromkeys(("boxes", "blurred", "encoding"), TEXT)
 _PHOTO_COLUMNS |= dict.fromkeys(("faces", "width", "height", "file_crc"), "uint32")
-_PHOTOS_A_CHUNK, _CROPS_A_CHUNK = 64, 1024
 _TRUTHS = Crops(widest_face=2 * WIDTH_OF_LARGE_FACE)
-"""Cuts out the faces that are learned from or scored."""
+"""It cuts out the faces that are learned from or scored."""
 
 
 @dataclass(frozen=True)
 class Finder:
-    """Says where the faces are: it holds either a detector or the path of a table of boxes."""
+    """It says where the faces are, and holds either a detector or the path of a table of boxes."""
 
     detector: Detector | None = None
     boxes: Location | None = None
@@ -73,11 +68,14 @@ class Finder:
 
 
 @dataclass(frozen=True, kw_only=True)
-class FindFaces(OwnSize):
-    """Makes a row that has a photo's boxes and no image."""
+class FindFaces(Layout):
+    """It makes a row that has a photo's boxes and no image."""
 
-    label: ClassVar[str] = "detect"
+    label = "detect"
+    columns = _PHOTO_COLUMNS
 
+    largest_chunk: int = 64
+    keeps_alpha: bool = True
     detector: Detector | None
     learning_scale: int | None
     """If given, `blurred` lists the numbers of the large faces that are not sharp."""
@@ -103,26 +101,15 @@ def _is_blurred(photo: Faces, box: list[float]) -> bool:
     return False
 
 
-def plan_photos(
-    given: Paths,
-    listing: Listing,
-    output: Output,
-    finder: Finder,
-    cluster: Cluster,
-    prune: bool,
-    is_copy: bool,
-    learning_scale: int | None,
-) -> tuple[FilePlan, Layout]:
+def plan_photos(plan: FilePlan, given: Paths, finder: Finder, learning_scale: int | None) -> Layout:
     """Plan the store that has a row for each photo."""
-    make_rows = partial(_make_box_rows, read_boxes(finder.boxes)) if finder.boxes else None
-    spec = IngestSpec(finder=finder.identity)
-    plan = FilePlan(listing, output, spec, cluster, prune, is_copy, make_rows)
+    if finder.boxes:
+        _want_boxes(plan, read_boxes(finder.boxes))
     plan.inspect()
     # An export lists them again, and their folder may hold far more than a pattern names.
-    is_as_given = isinstance(given, Location) and plan.listing.root == listing.root
-    attributes = {"listed": str(given if is_as_given else plan.listing.root)}
-    reader = FindFaces(detector=finder.detector, keeps_alpha=True, learning_scale=learning_scale)
-    return plan, Layout(reader, None, _PHOTO_COLUMNS, attributes, largest_chunk=_PHOTOS_A_CHUNK)
+    is_as_given = isinstance(given, Location) and plan.listing.root == plan.listing.reader.location
+    listed = {"listed": str(given if is_as_given else plan.listing.root)}
+    return FindFaces(detector=finder.detector, learning_scale=learning_scale, attributes=listed)
 
 
 def count_photos(photos: Store) -> tuple[int, int]:
@@ -143,54 +130,46 @@ def plan_crops(
 ) -> tuple[FilePlan, Layout]:
     """Plan the crops of every face, or only of the large ones, to learn from or to score."""
     listing = searched.listing._replace(skipped=0, notes=[])  # these have been reported
-    make_rows = partial(_make_crop_rows, photos)
-    changes: dict[str, Any] = {"listing": listing, "output": output, "spec": spec}
-    plan = replace(searched, **changes, make_rows=make_rows, is_known=not searched.stored.empty)
-    reader, usable = Crops(keeps_alpha=True), plan.rows[plan.rows["fault"] == ""]
-    if spec.learning_scale:
-        from daskfacesr.models.adapt import FEWEST_PEOPLE
+    plan = replace(searched, listing=listing, output=output, spec=spec)
+    _want_crops(plan, photos)
+    if searched.stored.empty:  # otherwise the store of photos has checked this
+        plan.require_same_archive()
+    if not spec.learning_scale:
+        return plan, Crops(keeps_alpha=True)
+    from daskfacesr.models.adapt import FEWEST_PEOPLE
 
-        reader, useful = _TRUTHS, usable["photo"].nunique()
-        if plan.stored.empty and useful < (fewest := FEWEST_PEOPLE if is_bank else 1):
-            raise Refused(
-                f"{listing.root} has too few large faces to "
-                f"{'learn from' if is_bank else 'score'}: it takes {pluralize(fewest, 'photo')} "
-                f"with a sharp face {WIDTH_OF_LARGE_FACE} pixels wide or more, and it has "
-                f"{useful}. Add such photos, or just restore with the ready model, which needs "
-                "none."
-            )
-    sides = [max(box[2:4]) for box in usable["cut"]]
-    row_bytes = 3 * np.square(np.clip(sides, 0, reader.widest_face or 1e4) * HEAD)
-    return plan, Layout(
-        reader, None, CROP_COLUMNS, largest_chunk=_CROPS_A_CHUNK, row_bytes=row_bytes
-    )
+    fewest, purpose = (FEWEST_PEOPLE, "learn from") if is_bank else (1, "score")
+    useful = plan.rows["photo"][plan.rows["fault"] == ""].nunique()
+    if plan.stored.empty and useful < fewest:
+        raise Refused(
+            f"{listing.root} has too few large faces to {purpose}: it takes "
+            f"{pluralize(fewest, 'photo')} with a sharp face {WIDTH_OF_LARGE_FACE} pixels wide or "
+            f"more, and it has {useful}. Add such photos, or just restore with the ready model, "
+            "which needs none."
+        )
+    return plan, _TRUTHS
 
 
-def _make_box_rows(table: FaceTable, plan: FilePlan) -> pd.DataFrame:
+def _want_boxes(plan: FilePlan, table: FaceTable) -> None:
     """Give each photo its boxes. One that the table no longer names keeps its own until `prune`."""
     before = {}
     if plan.output.table and not plan.prune:
         good = plan.stored[plan.stored["is_ok"]]
         before = dict(zip(good["name"], plan.output.table.column("boxes")[good.index], strict=True))
-    found = zip(plan.files["name"].items(), plan.match(table), strict=True)
-    rows = [
-        (at, "", boxes or json.loads(before.get(name, "[]")), "") for (at, name), boxes in found
-    ]
-    return make_face_rows(plan.files, rows)
+    faces = []
+    for (at, name), boxes in zip(plan.files["name"].items(), plan.match(table), strict=True):
+        faces.append((at, "", boxes or json.loads(before.get(name, "[]")), ""))
+    plan.want_faces(faces)
 
 
-def _make_crop_rows(photos: Store, plan: FilePlan) -> pd.DataFrame:
+def _want_crops(plan: FilePlan, photos: Store) -> None:
     """Give each face in `photos` a row, and each photo that failed one."""
     columns = photos.columns("status", "boxes", *{"blurred"} & {*photos.schema.columns})
     scale, left_out = plan.spec.learning_scale, 0
     row_of = diff(plan.files, read_index(photos)).stored_row
-    failed = row_of[row_of.isin(np.flatnonzero(columns["status"] != OK))]
     # A photo can have faces here and yet have failed there, if that store was deleted.
-    names = plan.files["name"]
-    plan.set_aside(names.index.to_series().isin(failed.index))
-    lost = failed.drop(plan.files.index, errors="ignore")
-    report_problems(problems := dict(zip(names[lost.index], columns["status"][lost], strict=True)))
-    plan.problems.update(problems)
+    lost = plan.set_aside(row_of.isin(np.flatnonzero(columns["status"] != OK)))
+    plan.report(dict(zip(lost, columns["status"][row_of[lost.index]], strict=True)))
     faces: list[tuple[int, str, Any, str]] = []
     for at, row in row_of[row_of >= 0].drop(lost.index).items():
         if (status := columns["status"][row]) != OK:
@@ -205,4 +184,4 @@ def _make_crop_rows(photos: Store, plan: FilePlan) -> pd.DataFrame:
                 faces.append((at, f"#{number}", box, ""))
     if scale and left_out:
         log.info("Left out %s, too blurred or worn to be true.", pluralize(left_out, "large face"))
-    return make_face_rows(plan.files, faces)
+    plan.want_faces(faces)

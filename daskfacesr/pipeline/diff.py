@@ -15,18 +15,18 @@ from daskfacesr.imaging.arrays import Array, pick_evenly
 
 
 class Diff(NamedTuple):
-    """How a stored index differs from the wanted one. Every row keeps its label."""
+    """It says how a stored index differs from the wanted one. Every row keeps its label."""
 
     new: pd.DataFrame
-    """The wanted rows whose name is not stored."""
+    """These wanted rows have a name that is not stored."""
     changed: pd.DataFrame
-    """The wanted rows that are stored with another version."""
+    """These wanted rows are stored with another version."""
     kept: pd.DataFrame
-    """The wanted rows that are stored with the same version."""
+    """These wanted rows are stored with the same version."""
     vanished: pd.DataFrame
-    """The stored rows whose name is no longer wanted."""
+    """These stored rows have a name that is no longer wanted."""
     stored_row: pd.Series
-    """For each wanted row, the label of the stored row with its name, or -1 if it is new."""
+    """For each wanted row, it has the label of the stored row of that name, or -1."""
 
 
 def make_index(names: Any, versions: Any = 0, **columns: Any) -> pd.DataFrame:

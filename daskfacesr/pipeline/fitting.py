@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +25,6 @@ from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.ingest import plan_own_sizes
 from daskfacesr.pipeline.inputs import Input, InputData, Opener
 from daskfacesr.pipeline.output import Output
-from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.spec import ModelSpec
 from daskfacesr.store import groups
 from daskfacesr.store.models import read_model, write_model
@@ -124,8 +122,9 @@ def open_bank(
     if is_adapted(recipe):
         # Another row of a comparison may need the same files at one size.
         opener = opener.branch("unaligned") if "input" in opener.shared else opener
-        intake = partial(plan_own_sizes, reader=OwnSize())
-        return opener.open(given, "bank", intake, finder=finder, learning_scale=recipe.scale)
+        return opener.open(
+            given, "bank", plan_own_sizes, finder=finder, learning_scale=recipe.scale
+        )
     if finder:
         raise Refused(
             f"--detect cuts out faces as they come, and {recipe.method.name} needs them aligned. "

@@ -4,9 +4,10 @@ A file keeps its row for good. A good row is replaced only by a good one, and is
 `prune`. The exception is a store that is a mere copy of its files as they are now, as a bank's is.
 """
 
+import sys
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,9 +23,10 @@ from daskfacesr.errors import BadImage, Refused
 from daskfacesr.evaluate.subjects import announce_people, find_subjects
 from daskfacesr.imaging.align import POINT_NAMES, template
 from daskfacesr.imaging.arrays import Array, Size, pick_evenly
+from daskfacesr.io.archives import BadArchive
 from daskfacesr.io.decode import has_image_suffix
 from daskfacesr.io.files import BROKEN_LINK, File, version_of
-from daskfacesr.io.listing import Listing, Paths, list_files
+from daskfacesr.io.listing import Listing, Members, Paths, list_archive, list_files
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import OK, Shape
 from daskfacesr.io.tables import FaceTable
@@ -39,42 +41,27 @@ from daskfacesr.pipeline.output import (
     choose_chunk_size,
     shape_holding,
 )
-from daskfacesr.pipeline.readers import OneSize, OwnSize, ReadFiles, Survey, checksum_row, survey
+from daskfacesr.pipeline.readers import Layout, OneSize, ReadFiles, Survey, checksum_row, survey
 from daskfacesr.pipeline.spec import IngestSpec
-from daskfacesr.pipeline.summary import Summary
+from daskfacesr.pipeline.summary import Summary, log_lines
 from daskfacesr.store import groups
 from daskfacesr.store.arrays import PENDING, TEXT, Schema
 from daskfacesr.store.store import Store
 
 _NOT_IMAGES = "not-images"
-"""A file in the store that remembers what had to be opened to learn that it is no image."""
+"""This file in the store remembers what had to be opened to learn that it is no image."""
+_COLUMNS = {"stamp": "int64", "frames": "uint32", PROBLEM: TEXT}
+_ALL = sys.maxsize
 _STRAY_SHARE = 0.05
 _FILES_THAT_ALWAYS_FIT = 100_000  # asking for the size of the memory imports Dask
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How the files become rows, and what store those rows need."""
-
-    reader: OwnSize
-    shape: Shape | None = None
-    columns: dict[str, str] = field(default_factory=dict)
-    attributes: dict[str, Any] = field(default_factory=dict)
-    sizes: Counter[Size] = field(default_factory=Counter)
-    """The sizes of the faces to come, if they were surveyed."""
-    largest_chunk: int = 4096
-    row_bytes: Array | None = None
-    """About how large each face is, where its file's size does not tell."""
-    is_guess: bool = False
-    """Whether `shape` comes from a sample, so that other files may not fit it."""
-
-
 @dataclass
 class FilePlan:
-    """What a run has to do about some files. Nothing is written until `run`.
+    """This is what a run has to do about some files. Nothing is written until `run`.
 
-    It holds four indexes: the listed `files`, the `rows` that they should give, the `stored` rows,
-    and the `unread` part of `rows`. In each, `photo` is the name of the row's file.
+    The listed `files` should give the index `rows`, one each unless `want_faces` says otherwise.
+    Those that are not yet `stored` as they are now are `unread`. `photo` names each row's file.
     """
 
     listing: Listing
@@ -83,52 +70,81 @@ class FilePlan:
     cluster: Cluster
     prune: bool = False
     is_copy: bool = False
-    make_rows: "Callable[[FilePlan], pd.DataFrame] | None" = None
-    """Returns the wanted index, from `make_face_rows`. By default each file is one row."""
     problems: set[str] = field(default_factory=set)
-    """The files that have been reported as no longer readable."""
-    is_known: bool = False
-    """Whether the store of photos has shown already that this is the archive that it was."""
+    """These files have been reported as no longer readable."""
 
     def __post_init__(self) -> None:
         self.output.require(self.spec)
         self.is_copy |= self.output.overwrite is not Overwrite.NO
         self.prune |= self.is_copy
         self.stored, self._prefix = read_index(self.output.table), ""
-        store, root = self.output.table, self.listing.root
-        has_moved = store and store.attributes["source"] != root.url and not self._align_roots()
-        files = self.listing.files
-        self.files = files.assign(photo=files["name"], cut=None)
+        before = self.output.table and Location(self.output.table.attributes["source"])
+        self._has_moved = before and before != self.listing.root and not self._align_roots(before)
+        self.files = self.listing.files.assign(photo=self.listing.files["name"], cut=None)
         # A link into a missing mount has vanished: its fault must not replace its result.
         self.set_aside(self.files["fault"] == BROKEN_LINK)
-        self._want(self.make_rows(self) if self.make_rows else self.files)
+        self._want(self.files)
         self._not_images: list[int] = []
-        if has_moved and not (self.is_known or self._is_same_archive()):
-            self.start_afresh(f"was made from other files than those in {root}")
 
-    def set_aside(self, is_absent: pd.Series) -> None:
-        """Treat the files in this mask as vanished, if they have a good row."""
-        if is_absent.any() and not self.is_copy:
-            self.files = self.files[~(is_absent & self._has_good_row(self.files))]
+    def want_faces(self, faces: list[tuple[int, str, Any, str]]) -> None:
+        """Plan a row for each face, given its file's label, its name's suffix, cut and fault."""
+        table = pd.DataFrame(faces, columns=["file", "suffix", "cut", "fault"], dtype=object)
+        rows = self.files.loc[table["file"]].reset_index(drop=True)
+        rows["name"] += table["suffix"]
+        rows["version"] = np.fromiter(map(version_of, rows["version"], table["cut"]), "int64")
+        rows["fault"] = rows["fault"].where(table["fault"] == "", table["fault"])
+        self._want(rows.assign(cut=table["cut"]))
+
+    def set_aside(self, is_absent: pd.Series) -> pd.Series:
+        """Treat the files in this mask as vanished if they have a good row, and return those."""
+        absent = self.files[is_absent & (not self.is_copy)]
+        names = absent["name"][self._has_good_row(absent)]
+        self.files = self.files.drop(names.index)
+        return names
 
     def match(self, table: FaceTable) -> list[list[Any]]:
         """Return each file's faces in a table. An ambiguous name must not get its faces pruned."""
         return table.match(self.files["name"].tolist(), strict=self.prune and not self.is_copy)
 
-    def start_afresh(self, conflict: str) -> None:
-        """Refuse the store that is there, or with --overwrite plan to replace it."""
-        self.output.conflict(conflict)
-        self.__post_init__()
+    def start_afresh(self, conflict: str | None = None) -> None:
+        """Plan to replace the store that is there. A `conflict` with it needs --overwrite."""
+        if conflict:
+            self.output.conflict(conflict)
+        self.output.earlier, self.stored = None, read_index(None)
+        self._want(self.rows)
 
-    def inspect(
-        self, *, sizes: bool = False, color: bool = False, sample: int | None = None
-    ) -> Survey:
-        """Survey the unread files or a sample of them, and drop those that are not images."""
+    def report(self, problems: dict[str, str]) -> None:
+        """Tell the user, once each, which files have kept their earlier result, and why."""
+        report_problems({name: problems[name] for name in problems.keys() - self.problems})
+        self.problems.update(problems)
+
+    def require_same_archive(self) -> None:
+        """Compare some files' content with their rows. A source may move, but not be swapped."""
+        if not (self._has_moved and self.output.table):
+            return
+        good, reader = self.stored[self.stored["is_ok"]], self.listing.reader
+        crcs = self.output.table.column("source_crc")
+
+        def is_same(file: Any, row: int) -> bool:
+            with suppress(BadImage):
+                crc, sidecars = zlib.crc32(reader.read(file)), (b"", reader.read_sidecar(file))
+                return any(checksum_row(crc, one, file.cut) == crcs[row] for one in sidecars)
+            return False
+
+        if not is_same_input(
+            diff(self.rows, good).stored_row,
+            min(len(good), sum(map(has_image_suffix, self.rows["photo"])) or len(good)),
+            lambda rows: [*map(is_same, self.rows.loc[rows.index].itertuples(), rows)],
+        ):
+            self.start_afresh(f"was made from other files than those in {self.listing.root}")
+
+    def inspect(self, sample: int = 0, needs_sizes: bool = False) -> Survey:
+        """Survey at most `sample` of the unread files, and drop all that are not images."""
+        self.require_same_archive()
         root, has_results = self.listing.root, self._has_good_row(self.files).any()
         if not has_results and self.is_copy and self.output.table:
-            self.output.earlier = None
-            self.__post_init__()
-        elif not has_results and self.prune and self.stored["is_ok"].any():
+            self.start_afresh()
+        if not has_results and self.prune and self.stored["is_ok"].any():
             raise Refused(
                 f"{root} has none of the files that {self.output.location} was made from, so "
                 "--prune would remove every row. Check the path and the mount, or add --overwrite "
@@ -136,25 +152,21 @@ class FilePlan:
             )
         unread = self.files[self.files["name"].isin(self.unread["photo"])]
         # A file without an image's suffix is opened once, to see whether it is one.
-        is_doubtful = ~unread["name"].map(has_image_suffix).astype(bool)
-        doubtful = unread[is_doubtful & (self.is_copy | ~self._has_good_row(unread))]
+        doubtful = unread[~unread["name"].map(has_image_suffix).astype(bool)]
+        doubtful = doubtful[self.is_copy | ~self._has_good_row(doubtful)]
         pairs = zip(doubtful["name"], doubtful["version"], strict=True)
         marks = {name: version ^ zlib.crc32(name.encode()) for name, version in pairs}
         known = {*self._read_not_images()}
         dropped = {name for name, mark in marks.items() if mark in known}
-        chosen = unread.index[
-            pick_evenly(len(unread), sample or len(unread)) if sizes or color else []
-        ]
-        wanted = unread.loc[doubtful.index.union(chosen)]
-        found = survey(
-            self.listing.reader, wanted[~wanted["name"].isin(dropped)], sizes, self.cluster
-        )
-        if sample and sample < len(unread) and not found.sizes:
-            return self.inspect(sizes=sizes, color=color)
+        chosen = unread.loc[doubtful.index.union(unread.index[pick_evenly(len(unread), sample)])]
+        chosen = chosen[~chosen["name"].isin(dropped)]
+        found = survey(self.listing.reader, chosen, needs_sizes, self.cluster)
+        if 0 < sample < len(unread) and not found.sizes:
+            return self.inspect(_ALL, needs_sizes)
         if dropped := dropped | (found.not_images & marks.keys()):
             self._want(self.rows[~self.rows["photo"].isin(dropped)])
             self._not_images = sorted(marks[name] for name in dropped)
-        if not self.stored["is_ok"].any() and not len(found.sizes if sizes or color else self.rows):
+        if not self.stored["is_ok"].any() and not len(found.sizes if sample else self.rows):
             cause = f" ({found.first_problem})" if found.first_problem else ""
             advice = self.listing.notes or ["Check the path."]
             raise Refused("\n".join([f"{root} holds no readable image{cause}.", *advice]))
@@ -162,16 +174,16 @@ class FilePlan:
 
     def run(self, layout: Layout) -> tuple[Store, Summary]:
         """Bring the store up to date, and tell the user what was left out."""
-        summary = self._fill(layout)
+        skipped = self.listing.skipped + len(self._not_images)
+        summary = self._fill(layout, skipped)
         store = Store.open(self.output.location, self.output.kind)
-        if layout.is_guess and (summary.failed or self._find_problems(store)):
-            output = Output(self.output.location, self.output.kind, Overwrite.NO)
-            rest = replace(self, output=output)
-            store, more = rest.run(plan_near_sizes(rest, sample=None))
+        problems = self._find_problems(store)
+        if layout.is_guess and (summary.failed or problems):
+            rest = replace(self, output=Output(store.location, self.output.kind, Overwrite.NO))
+            store, more = rest.run(plan_near_sizes(rest, _ALL))
             return store, replace(more, faces_computed=summary.faces_computed)
-        for note in self.listing.notes:
-            log.info("%s", note)
-        if skipped := self.listing.skipped + len(self._not_images):
+        log_lines(self.listing.notes)
+        if skipped:
             things = pluralize(skipped, "file or folder", "files or folders")
             log.info("Skipped %s: system files, captions or not images.", things)
         if summary.faces_computed and (stacks := np.flatnonzero(store.column("frames") > 1)).size:
@@ -181,10 +193,9 @@ class FilePlan:
                 pluralize(len(stacks), "file"),
                 store.labels(slice(stacks[0], stacks[0] + 1))["name"][0],
             )
-        problems = self._find_problems(store)
-        report_problems({name: problems[name] for name in problems.keys() - self.problems})
-        self.problems.update(problems)
-        return store, replace(summary, stale=len(self.problems))
+        self.report(problems)
+        unreadable = len(self.listing.unreadable)
+        return store, replace(summary, stale=len(self.problems), unreadable=unreadable)
 
     def _want(self, rows: pd.DataFrame) -> None:
         """Take these as the wanted rows. A failed one is read again: its cause may have gone."""
@@ -194,26 +205,29 @@ class FilePlan:
         unread = rows.assign(row=changes.stored_row, is_stale=is_changed & ~is_retry)
         self.rows, self.unread, self._gone = rows, unread[is_changed | is_retry], changes.vanished
 
-    def _fill(self, layout: Layout) -> Summary:
-        output, cluster, unread = self.output, self.cluster, self.unread
-        places, order, count, vanished = self._assign_rows(unread["row"].to_numpy(copy=True))
+    def _fill(self, layout: Layout, skipped: int) -> Summary:
+        output, cluster, unread, gone = self.output, self.cluster, self.unread, self._gone
+        # A failed row holds no result, and a file that is still there has lost this face.
+        stays = gone["is_ok"] & (not self.prune) & ~gone["photo"].isin(self.files["photo"])
+        unlisted = tuple(f"{name}/" for name, _ in self.listing.unreadable)
+        stays |= np.array([photo.startswith(unlisted) for photo in gone["photo"]], bool)
+        places, used = _place_rows(unread["row"], self.stored.index.drop(gone.index[~stays]))
+        order = used if output.table and len(used) < output.table.count else None
+
         # New files lie together at the end, whatever their names.
-        sizes = 8 * np.append(self.rows["size"], unread["size"])
-        sizes = sizes if layout.row_bytes is None else layout.row_bytes
+        sizes = np.append(layout.estimate_bytes(self.rows), layout.estimate_bytes(unread))
         row_bytes = prod(layout.shape) if layout.shape else int(sizes.sum()) // max(1, len(sizes))
-        chunk_size = choose_chunk_size(count, row_bytes, layout.largest_chunk, cluster)
-        attributes = layout.attributes | {
-            "source": self.listing.root.url,
-            "settings": self.spec.settings(),
-            "skipped": self.listing.skipped + len(self._not_images),
-        }
+        chunk_size = choose_chunk_size(len(used), row_bytes, layout.largest_chunk, cluster)
+        source, settings = self.listing.root.url, self.spec.settings()
         if output.table and self._prefix:
-            renamed = add_prefix(output.table, self._prefix, cluster, source=self.listing.root.url)
+            renamed = add_prefix(output.table, self._prefix, cluster, source=source)
             output.earlier = renamed.attributes
-        columns = {"stamp": "int64", "frames": "uint32", PROBLEM: TEXT} | layout.columns
+        attributes = layout.attributes | {"source": source, "settings": settings}
+        attributes["skipped"] = skipped
+        columns = _COLUMNS | ({"photo": TEXT} if self.spec.landmarks else layout.columns)
+        held = None if output.kind == "photos" else sizes  # it holds no pixels
         schema = Schema(layout.shape, columns)
-        stored_bytes = None if output.kind == "photos" else sizes  # it holds no pixels
-        store = output.shaped(schema, count, chunk_size, order, attributes, cluster, stored_bytes)
+        store = output.shaped(schema, len(used), chunk_size, order, attributes, cluster, held)
         if self._not_images != self._read_not_images():
             (store.book.folder / _NOT_IMAGES).write(np.array(self._not_images, "<i8").tobytes())
 
@@ -224,35 +238,13 @@ class FilePlan:
             index: [Chunk(index, parts[index], is_stale=parts[index]["is_stale"].any())]
             for index in sorted(map(int, parts))
         }
-        step = ReadFiles(self.listing.reader, layout.reader, self.spec.subjects)
+        step = ReadFiles(self.listing.reader, layout, self.spec.subjects)
         summary = fill(step if self.is_copy else KeepGoodRows(step), store, tasks, cluster)
-        return replace(summary, vanished=vanished, unreadable=len(self.listing.unreadable))
+        return replace(summary, vanished=int(stays.sum()))
 
-    def _assign_rows(self, places: Array) -> tuple[Array, Array | None, int, int]:
-        """Give the new rows, whose place is -1, the free places and then those at the end.
-
-        Return all the places, the stored rows that stay if any must move, the number of rows, and
-        how many of them have vanished.
-        """
-        gone, before = self._gone, self.output.table.count if self.output.table else 0
-        unlisted = tuple(f"{name}/" for name, _ in self.listing.unreadable)
-        # A failed row holds no result, and a file that is still there has lost this face.
-        stays = gone["is_ok"] & (not self.prune) & ~gone["photo"].isin(self.files["photo"])
-        stays |= np.array([photo.startswith(unlisted) for photo in gone["photo"]], bool)
-        free = np.ones(before, bool)
-        free[self.stored.index.drop(gone.index[~stays])] = False
-        new = np.flatnonzero(places < 0)
-        places[new] = np.append(np.flatnonzero(free), before + np.arange(len(new)))[: len(new)]
-        count, vanished = before - int(free.sum()) + len(new), int(stays.sum())
-        if count >= before:
-            return places, None, count, vanished
-        free[places[new]] = False
-        return ((~free).cumsum() - 1)[places], np.flatnonzero(~free), count, vanished
-
-    def _align_roots(self) -> bool:
+    def _align_roots(self, before: Location) -> bool:
         """If the source has only widened or narrowed, name all files from the wider folder."""
-        assert self.output.table
-        before, listing = Location(self.output.table.attributes["source"]), self.listing
+        listing = self.listing
         inner, outer = sorted([before, listing.root], key=lambda place: -len(place.url))
         if outer / (relative := inner.relative_to(outer)) != inner:
             return False
@@ -268,24 +260,6 @@ class FilePlan:
             self.listing = listing._replace(root=outer, files=files, unreadable=unreadable)
             self.stored, self._prefix = stored, old
         return bool(is_shared)
-
-    def _is_same_archive(self) -> bool:
-        """Compare some files' content with their rows. A source may move, but not be swapped."""
-        assert self.output.table
-        good, reader = self.stored[self.stored["is_ok"]], self.listing.reader
-        crcs = self.output.table.column("source_crc")
-
-        def is_same(file: Any, row: int) -> bool:
-            with suppress(BadImage):
-                crc, sidecars = zlib.crc32(reader.read(file)), (b"", reader.read_sidecar(file))
-                return any(checksum_row(crc, one, file.cut) == crcs[row] for one in sidecars)
-            return False
-
-        return is_same_input(
-            diff(self.rows, good).stored_row,
-            min(len(good), sum(map(has_image_suffix, self.rows["photo"])) or len(good)),
-            lambda rows: [*map(is_same, self.rows.loc[rows.index].itertuples(), rows)],
-        )
 
     def _has_good_row(self, files: pd.DataFrame) -> pd.Series:
         return files["photo"].isin(self.stored["photo"][self.stored["is_ok"]])
@@ -305,12 +279,25 @@ class FilePlan:
         return []
 
 
+def _place_rows(unread: pd.Series, kept: pd.Index) -> tuple[Array, Array]:
+    """Give each new row, which is -1 in `unread`, the first row number that is not `kept`.
+
+    Return the unread rows' places once any gaps are closed, and every number that is in use.
+    """
+    places = unread.to_numpy(copy=True)
+    new = np.flatnonzero(places < 0)
+    free = np.setdiff1d(np.arange(len(kept) + len(new)), kept, assume_unique=True)
+    places[new] = free[: len(new)]
+    used = np.sort(np.append(kept, places[new]))
+    return np.searchsorted(used, places), used
+
+
 @contextmanager
 def list_input(given: Paths, output: Output, cluster: Cluster) -> Iterator[Listing]:
     """List files on the cluster. What is unpacked for them lasts until this context ends."""
 
-    def map_tars(list_tar: Callable[..., Any], tars: list[File]) -> Iterator[tuple[int, Any]]:
-        return cluster.map("list-shards", partial(_watch, list_tar), dict(enumerate(tars)))
+    def map_tars(root: Location, tars: dict[int, File]) -> Iterator[tuple[int, Any]]:
+        return cluster.map("list-shards", partial(_list_tar, root), tars)
 
     bookkeeping = output.location / groups.BOOKKEEPING
     spool, cache = bookkeeping / groups.SPOOL, bookkeeping / groups.SHARDS
@@ -334,12 +321,16 @@ def _require_room(files: int) -> None:
         )
 
 
-def _watch(list_tar: Callable[..., Any], position: int, tar: File) -> Any:
+def _list_tar(root: Location, _: int, tar: File) -> Members | None:
+    """None leaves the tar to the driver, which has the spool and can tell whose fault it is."""
+
     def heartbeat() -> None:
         with Stopwatch()("read"):
             pass
 
-    return list_tar(tar, heartbeat)
+    with suppress(BadArchive, OSError):
+        return list_archive(root, tar, None, heartbeat)
+    return None
 
 
 def read_index(store: Store | None) -> pd.DataFrame:
@@ -360,19 +351,7 @@ def read_index(store: Store | None) -> pd.DataFrame:
     )[columns["status"] != PENDING]
 
 
-def make_face_rows(files: pd.DataFrame, faces: list[tuple[int, str, Any, str]]) -> pd.DataFrame:
-    """Return an index with a row for each face: its file's label, name suffix, cut and fault."""
-    table = pd.DataFrame(faces, columns=["file", "suffix", "cut", "fault"], dtype=object)
-    rows = files.loc[table["file"]].reset_index(drop=True)
-    return rows.assign(
-        name=rows["name"] + table["suffix"],
-        version=np.array([*map(version_of, rows["version"].tolist(), table["cut"])], "int64"),
-        cut=table["cut"],
-        fault=rows["fault"].where(table["fault"] == "", table["fault"]),
-    )
-
-
-def make_landmark_rows(table: FaceTable, plan: FilePlan) -> pd.DataFrame:
+def want_landmarks(plan: FilePlan, table: FaceTable) -> None:
     """Give each file a row for each of its lines in a table of landmarks."""
     found = pd.Series(plan.match(table), plan.files.index, object)
     plan.set_aside(found.map(len) == 0)
@@ -381,14 +360,14 @@ def make_landmark_rows(table: FaceTable, plan: FilePlan) -> pd.DataFrame:
         for number, cut in enumerate(cuts or [None], 1):
             fault = "no landmarks for this name" if cut is None or np.isnan(cut).any() else ""
             faces.append((label, f"#{number}" if len(cuts) > 1 else "", cut, fault))
-    return make_face_rows(plan.files, faces)
+    plan.want_faces(faces)
 
 
-def plan_one_size(plan: FilePlan, size: Size | None = None) -> Layout:
+def plan_one_size(plan: FilePlan, size: Size | None = None) -> OneSize:
     """Resize or align the images to `size`, or else keep the size that nearly all of them have."""
     if plan.output.table and not plan.output.table.shape:
         plan.start_afresh("holds faces of many sizes")
-    found, root = plan.inspect(sizes=size is None, color=True), plan.listing.root
+    found, root = plan.inspect(_ALL, needs_sizes=size is None), plan.listing.root
     before: Shape = (plan.output.table and plan.output.table.shape) or ()
     face = Size(*before[:2]) if before else size or _find_common_size(found, root)
     require_face_size(face, f"The images in {root}")
@@ -396,32 +375,27 @@ def plan_one_size(plan: FilePlan, size: Size | None = None) -> Layout:
     people = find_subjects(plan.rows["photo"].tolist(), plan.spec.subjects)
     announce_people(root.name, len(people), len(set(people)))
     points = dict(zip(POINT_NAMES, template(face, plan.spec.landmarks).tolist(), strict=False))
-    reader, sizes = OneSize(shape=shape, resizes=size is not None), Counter({face: len(people)})
-    columns = {"photo": TEXT} if points else {}
-    return Layout(
-        reader, shape, columns, {"template": points or None}, sizes, 512 if size else 4096
+    return OneSize(
+        shape=shape,
+        resizes=size is not None,
+        attributes={"template": points or None},
+        largest_chunk=512 if size else 4096,
     )
 
 
-def plan_near_sizes(plan: FilePlan, sample: int | None = 256) -> Layout:
+def plan_near_sizes(plan: FilePlan, sample: int = 256) -> Layout:
     """Keep each image's size, in one array if a sample suggests that they are all equal."""
-    found, earlier = plan.inspect(sizes=True, color=True, sample=sample), plan.output.table
+    found, earlier = plan.inspect(sample, needs_sizes=True), plan.output.table
     shapes: list[Shape | None] = [(*size, 3) if found.has_color else size for size in found.sizes]
-    shape = shape_holding(shapes + ([earlier.shape] if earlier else []))
-    sizes = Counter() if len(plan.stored) else found.sizes
-    if not shape:
-        return Layout(OwnSize(most_pixels=1 << 20), sizes=sizes)
-    reader, is_guess = (
-        OneSize(shape=(*shape,), resizes=False),
-        len(plan.unread) > (sample or np.inf),
-    )
-    return Layout(reader, (*shape,), sizes=sizes, is_guess=is_guess)
+    if shape := shape_holding(shapes + ([earlier.shape] if earlier else [])):
+        return OneSize(shape=tuple(shape), is_guess=sample < len(plan.unread))
+    return Layout(most_pixels=1 << 20, sizes=Counter() if len(plan.stored) else found.sizes)
 
 
-def plan_own_sizes(plan: FilePlan, reader: OwnSize) -> Layout:
-    """Keep each image's size, whatever it is, which needs no survey."""
+def plan_own_sizes(plan: FilePlan, **options: Any) -> Layout:
+    """Keep each image's size, whatever it is, which needs no survey. `options` are Layout's."""
     plan.inspect()
-    return Layout(reader)
+    return Layout(**options)
 
 
 def _find_common_size(found: Survey, root: Location) -> Size:

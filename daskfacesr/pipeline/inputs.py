@@ -24,8 +24,9 @@ from daskfacesr.io.location import Location
 from daskfacesr.io.source import ArraySource, Shape, Source
 from daskfacesr.pipeline.detect import Finder, count_photos, plan_crops, plan_photos
 from daskfacesr.pipeline.diff import diff
-from daskfacesr.pipeline.ingest import FilePlan, Layout, list_input, plan_one_size, read_index
+from daskfacesr.pipeline.ingest import FilePlan, list_input, plan_one_size, read_index
 from daskfacesr.pipeline.output import Output, Overwrite, claim
+from daskfacesr.pipeline.readers import Layout
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store import groups
@@ -89,7 +90,7 @@ def find_unread(listing: Listing, side_store: Location) -> pd.DataFrame:
 
 @dataclass
 class Input:
-    """Faces whose number and shape are known at once. Files are ingested when `faces` is used."""
+    """The faces' number and shape are known at once. Files are ingested when `faces` is used."""
 
     name: str
     count: int
@@ -97,9 +98,9 @@ class Input:
     load: Callable[[], tuple[Source, Summary | None]]
     surveyed: Counter[Size] | None = None
     photos: tuple[int, int] = (0, 0)
-    """How many photos were searched for faces, and how many had none."""
+    """These count the photos that were searched for faces, and those that had none."""
     summary: Summary | None = None
-    """How the ingest went, once it is done."""
+    """It says how the ingest went, once it is done."""
 
     def __str__(self) -> str:
         return self.name
@@ -120,7 +121,7 @@ class Input:
 
 
 class Opener(ExitStack):
-    """Opens the inputs and claims the stores of one run, and holds them until it is closed.
+    """It opens the inputs and claims the stores of one run, and holds them until it is closed.
 
     Its side stores are named after `output`. Jobs that share it read each input only once.
     """
@@ -131,7 +132,7 @@ class Opener(ExitStack):
         self.output, self.cluster, self.subjects = output, cluster, subjects
         self.overwrite = Overwrite.YES if cluster.options.overwrite else Overwrite.NO
         self.before_reading: Callable[[FileReader, pd.DataFrame], None] | None = None
-        """Gets the input's new and changed files before any is ingested, and may refuse the job."""
+        """It gets the input's new and changed files before they are read, and may refuse them."""
         self.shared: dict[Hashable, Any] = {}
 
     def once(self, key: Hashable, compute: Callable[[], Value]) -> Value:
@@ -169,9 +170,9 @@ class Opener(ExitStack):
             spec = replace(spec, finder=finder.identity, learning_scale=learning_scale)
             faces.require(spec)
             output = self._claim_side_store("photos", "photos")
-            plan, layout = plan_photos(
-                given, listing, output, finder, self.cluster, prune, is_copy, learning_scale
-            )
+            search = IngestSpec(finder=finder.identity)
+            plan = FilePlan(listing, output, search, self.cluster, prune, is_copy)
+            layout = plan_photos(plan, given, finder, learning_scale)
         else:
             plan = FilePlan(listing, faces, spec, self.cluster, prune, is_copy)
             layout = plan_layout(plan)

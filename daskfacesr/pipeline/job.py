@@ -20,7 +20,6 @@ from daskfacesr.pipeline.inputs import Input, InputData, Opener, input_root
 from daskfacesr.pipeline.leave_one_out import leave_each_out
 from daskfacesr.pipeline.mirror import Mirror
 from daskfacesr.pipeline.output import Output
-from daskfacesr.pipeline.readers import OwnSize
 from daskfacesr.pipeline.restore import Restore, select_carried_columns
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
@@ -94,8 +93,7 @@ class Job:
                 intake = plan_one_size if is_scored else plan_near_sizes
             else:
                 most = LARGEST_ENLARGED_PIXELS // (1 if is_scored else model.recipe.scale**2)
-                reader = OwnSize(keeps_alpha=not is_scored, most_pixels=most)
-                intake = partial(plan_own_sizes, reader=reader)
+                intake = partial(plan_own_sizes, keeps_alpha=not is_scored, most_pixels=most)
             options: dict[str, Any] = {"prune": self.prune, "finder": self.finder}
             options["learning_scale"] = model.recipe.scale if is_scored else None
             faces = self.opener.open(self.input, "input", intake, **options)

@@ -140,10 +140,6 @@ def claim(location: Location, kind: str, overwrite: Overwrite) -> Iterator[Outpu
         yield Output(location, kind, overwrite)
 
 
-def asked_overwrite(cluster: Cluster) -> Overwrite:
-    return Overwrite.YES if cluster.options.overwrite else Overwrite.NO
-
-
 def choose_chunk_size(count: int, row_bytes: int, largest: int, cluster: Cluster) -> int:
     """Aim at 30 MiB of output in a chunk, but at enough chunks to keep every worker busy."""
     # Asked in any case: no store is created unless the cluster is there to fill it.

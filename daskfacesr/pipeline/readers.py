@@ -1,4 +1,4 @@
-"""The workers' side of ingest: look at files' headers, and turn files into rows."""
+"""Do the workers' side of ingest: look at files' headers, and turn files into rows."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,13 +16,13 @@ from daskfacesr.cluster import Cluster, Stopwatch
 from daskfacesr.errors import BadImage
 from daskfacesr.evaluate.subjects import find_subjects
 from daskfacesr.imaging.align import align
-from daskfacesr.imaging.arrays import Faces, Size, split_rows, strings
-from daskfacesr.imaging.boxes import LANDMARK_COLUMNS, window
+from daskfacesr.imaging.arrays import Array, Faces, Size, split_rows, strings
+from daskfacesr.imaging.boxes import HEAD, LANDMARK_COLUMNS, window
 from daskfacesr.imaging.resample import cover
 from daskfacesr.io.decode import TooManyPixels, decode, has_image_suffix, open_image, read_header
 from daskfacesr.io.encode import matching_encoding
-from daskfacesr.io.files import File, FileReader, iter_files
-from daskfacesr.io.source import OK, Columns
+from daskfacesr.io.files import FileReader, iter_files
+from daskfacesr.io.source import OK, Columns, Shape
 from daskfacesr.store.arrays import TEXT
 from daskfacesr.store.chunk_writer import Batch
 from daskfacesr.store.store import NO_IMAGE
@@ -37,17 +37,29 @@ CROP_COLUMNS = (
 _BATCH_BYTES = 8 << 20
 
 Values = dict[str, Any]
-"""One row's value for each of some columns."""
+"""It holds one row's value for each of some columns."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class OwnSize:
-    """Keeps each image at its own size. Its subclasses are the other ways to make a row."""
+class Layout:
+    """It says how files become rows, and what store they need. This one keeps images' sizes."""
 
     label: ClassVar[str] = "ingest"
+    columns: ClassVar[dict[str, str]] = {}
 
+    shape: Shape | None = None
+    attributes: dict[str, Any] = field(default_factory=dict)
+    largest_chunk: int = 4096
+    sizes: Counter[Size] = field(default_factory=Counter)
+    """These are the sizes of the faces to come, if they have many and were surveyed."""
+    is_guess: bool = False
+    """If so, `shape` comes from a sample, and other files may not fit it."""
     keeps_alpha: bool = False
     most_pixels: int | None = None
+
+    def estimate_bytes(self, rows: pd.DataFrame) -> Array:
+        """Return about how large the images of an index's rows will be."""
+        return 8 * rows["size"].to_numpy()
 
     def make(self, photo: Faces, cut: Any) -> tuple[Faces, Values]:
         """Return a row's image and its further columns, or raise BadImage.
@@ -63,11 +75,11 @@ class OwnSize:
 
 
 @dataclass(frozen=True, kw_only=True)
-class OneSize(OwnSize):
-    """Aligns or resizes each image to `shape`, or else fails those that have another size."""
+class OneSize(Layout):
+    """It aligns or resizes each image to `shape`, or else fails those that have another size."""
 
-    shape: tuple[int, ...]
-    resizes: bool
+    shape: Shape
+    resizes: bool = False
 
     def make(self, photo: Faces, cut: Any) -> tuple[Faces, Values]:
         size, found = Size(*self.shape[:2]), Size(*photo.shape[:2])
@@ -83,11 +95,18 @@ class OneSize(OwnSize):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Crops(OwnSize):
-    """Cuts each face out of its photo, with a margin."""
+class Crops(Layout):
+    """It cuts each face out of its photo, with a margin."""
 
+    columns = CROP_COLUMNS
+
+    largest_chunk: int = 1024
     widest_face: int | None = None
     """Wider faces are reduced to this, so that they stand for the small ones to come."""
+
+    def estimate_bytes(self, rows: pd.DataFrame) -> Array:
+        sides = [max(box[2:4]) for box in rows["cut"][rows["fault"] == ""]]
+        return 3 * np.square(np.clip(sides, 0, self.widest_face or 1e4) * HEAD)
 
     def make(self, photo: Faces, cut: Any) -> tuple[Faces, Values]:
         place = window(cut, size := Size(*photo.shape[:2]))
@@ -108,39 +127,38 @@ def checksum_row(file_crc: int, sidecar: bytes, cut: Any) -> int:
 
 @dataclass(frozen=True)
 class ReadFiles:
-    """The step that fills a face store. Its item is some rows of an index, in the chunk's order.
+    """This step fills a face store. Its item is some rows of an index, in the chunk's order.
 
     Beside a file's columns, each has its `position` in the chunk, its `photo` and its `cut`.
     """
 
     files: FileReader
-    reader: OwnSize
+    layout: Layout
     subjects: str | None
 
     @property
     def label(self) -> str:
-        return self.reader.label
+        return self.layout.label
 
     def compute(self, item: pd.DataFrame, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
         self.files.require_visible()
         by_file = groupby(item.itertuples(), lambda row: (row.photo, row.fault))
         groups = [list(rows) for _, rows in by_file]
         contents = self.files.read_many(rows[0] for rows in groups)
-        made, touched, size = [], [], 0
+        made, touched, size = [], {}, 0
         for rows in groups:
             with watch("decode"):
                 for row, image, values in self._read_file(rows, next(contents), old):
                     if image is not None:
-                        made.append((row, image, values))
+                        values |= {"name": row.name, "photo": row.photo, "stamp": row.version}
+                        made.append((row.position, image, values))
                         size += image.size
                     elif row.version != old["stamp"][row.position]:
-                        touched.append((row.position, row.version))
+                        touched[row.position] = row.version
             if made and (size >= _BATCH_BYTES or rows is groups[-1]):
                 yield self._make_batch(made, old)
                 made, size = [], 0
-        if touched:
-            positions, versions = map(np.array, zip(*touched, strict=True))
-            yield Batch(positions, {"stamp": versions})
+        yield Batch(np.array([*touched], int), {"stamp": np.array([*touched.values()])})
 
     def labels(self, item: pd.DataFrame) -> Columns:
         positions = item["position"].to_numpy()
@@ -171,38 +189,32 @@ class ReadFiles:
                     continue
                 if photo is None:
                     image_file = open_image(content, sidecar)
-                    photo = image_file.decode(self.reader.keeps_alpha)
+                    photo = image_file.decode(self.layout.keeps_alpha)
                     facts = {"status": OK, "frames": image_file.frames, "file_crc": crc}
                     facts["encoding"] = matching_encoding(image_file)
-                image, values = self.reader.make(photo, row.cut)
+                image, values = self.layout.make(photo, row.cut)
                 yield row, image, facts | values | {"source_crc": checksum}
             except BadImage as error:
                 problem = str(error) if photo is None else ""  # decode it only once
                 yield row, None if status == str(error) else NO_IMAGE, {"status": str(error)}
 
-    def _make_batch(self, made: list[tuple[Any, Faces, Values]], old: Columns) -> Batch:
-        rows, images, values = map(list, zip(*made, strict=True))
-        photos = [row.photo for row in rows]
-        columns = {
-            "name": strings([row.name for row in rows]),
-            "subject": strings(find_subjects(photos, self.subjects)),
-            "photo": strings(photos),
-            "stamp": np.array([row.version for row in rows]),
-        }
+    def _make_batch(self, made: list[tuple[int, Faces, Values]], old: Columns) -> Batch:
+        positions, images, values = map(list, zip(*made, strict=True))
+        columns = {"subject": strings(find_subjects([v["photo"] for v in values], self.subjects))}
         for name in {name for found in values for name in found} & old.keys():
             kind = old[name].dtype
             missing = {"T": "", "f": np.nan}.get(kind.kind, 0)
             columns[name] = np.array([found.get(name, missing) for found in values], kind)
-        return Batch(np.array([row.position for row in rows]), columns, images)
+        return Batch(np.array(positions), columns, images)
 
 
 @dataclass
 class Survey:
-    """What the headers of some files show."""
+    """This is what the headers of some files show."""
 
     sizes: Counter[Size] = field(default_factory=Counter)
     examples: dict[Size, str] = field(default_factory=dict)
-    """The name of the first file of each size."""
+    """It names the first file of each size."""
     not_images: set[str] = field(default_factory=set)
     has_color: bool = False
     first_problem: str = ""
@@ -231,28 +243,23 @@ def _survey_part(reader: FileReader, needs_sizes: bool, _: int, files: pd.DataFr
     reader.require_visible()
     found, watch = Survey(), Stopwatch()
     for file in iter_files(files):
-        try:
-            if needs_sizes or not found.has_color or not has_image_suffix(file.name):
-                with watch("read"):
-                    _survey_file(reader, needs_sizes, file, found)
-        except BadImage as problem:
-            found.first_problem = found.first_problem or f"{file.name}: {problem}"
-    return found
-
-
-def _survey_file(reader: FileReader, needs_sizes: bool, file: File, found: Survey) -> None:
-    try:
-        with reader.open(file) as opened:
-            header = read_header(opened, reader.read_sidecar(file))
-    except BadImage as problem:
         # Either its name or its header must say that a file was meant to be an image.
-        if has_image_suffix(file.name) or isinstance(problem, TooManyPixels):
-            raise
-        found.not_images.add(file.name)
-        return
-    # Only pixels show that an RGB file is grey, or that a new size is not a broken file's.
-    is_new_size = header.size not in found.sizes and (needs_sizes or not found.sizes)
-    if is_new_size or (header.may_have_color and not found.has_color):
-        found.has_color |= decode(reader.read(file)).ndim == 3
-    found.sizes[header.size] += 1
-    found.examples.setdefault(header.size, file.name)
+        is_image = has_image_suffix(file.name)
+        if is_image and found.has_color and not needs_sizes:
+            continue
+        try:
+            with watch("read"), reader.open(file) as opened:
+                header = read_header(opened, reader.read_sidecar(file))
+                is_image = True
+                # Only pixels show that an RGB file is grey, or that a new size is no damage.
+                is_new_size = header.size not in found.sizes and (needs_sizes or not found.sizes)
+                if is_new_size or (header.may_have_color and not found.has_color):
+                    found.has_color |= decode(reader.read(file)).ndim == 3
+            found.sizes[header.size] += 1
+            found.examples.setdefault(header.size, file.name)
+        except BadImage as problem:
+            if is_image or isinstance(problem, TooManyPixels):
+                found.first_problem = found.first_problem or f"{file.name}: {problem}"
+            else:
+                found.not_images.add(file.name)
+    return found
