@@ -39,8 +39,10 @@ def browser():
         yield started
 
 
-@pytest.fixture
-def restored(tmp_path):
+@pytest.fixture(scope="module")
+def restored(tmp_path_factory):
+    """The pictures, their output, and a copy of that elsewhere without its stores."""
+    root, moved = tmp_path_factory.mktemp("restored"), tmp_path_factory.mktemp("moved") / "out"
     exif = Image.Exif()
     exif[IFD.GPSInfo] = {27: b"ASCII\0\0\0PLACE"}
     files = {
@@ -49,17 +51,16 @@ def restored(tmp_path):
         "grey.png": saved(scene((24, 24))[0], "png"),
         "trip/two.heic": heic(scene((72, 128), (14, 20, 20), (80, 18, 28))[0]),
     }
-    source, out = write(tmp_path / "pictures", files), tmp_path / "out"
+    source, out = write(root / "pictures", files), root / "out"
     daskfacesr.restore(source, out)
-    return source, out
+    shutil.copytree(out, moved, ignore=shutil.ignore_patterns(".daskfacesr"))
+    return source, out, moved
 
 
 def test_the_page_slides_sorts_and_filters_by_mouse_and_keyboard(restored, browser, tmp_path):
-    source, out = restored
-    faces = pd.read_csv(out / "metrics.csv").dropna(subset="change").query("status == 'ok'")
-    shutil.rmtree(source)
-    shutil.rmtree(out / ".daskfacesr")
-    browser.get((out.rename(tmp_path / "moved") / "index.html").as_uri())
+    *_, moved = restored
+    faces = pd.read_csv(moved / "metrics.csv").dropna(subset="change").query("status == 'ok'")
+    browser.get((moved / "index.html").as_uri())
 
     def find(selector):
         return browser.find_elements("css selector", selector)
@@ -78,7 +79,7 @@ def test_the_page_slides_sorts_and_filters_by_mouse_and_keyboard(restored, brows
     assert find("article .problem")[1].text.startswith("truncated or damaged")
     assert len(find(".face")) == len(faces) == 3
 
-    result = Image.open(tmp_path / "moved" / ODD).convert("L")
+    result = Image.open(moved / ODD).convert("L")
     result = np.asarray(result, float)[48:200, 32:-32]
     press("j", Keys.ARROW_RIGHT)
     assert find(".viewer input")[0].get_property("value") == "55"
@@ -121,7 +122,7 @@ def test_the_page_slides_sorts_and_filters_by_mouse_and_keyboard(restored, brows
 
 
 def test_the_page_leaks_no_location_and_forgets_a_pruned_picture(restored):
-    source, out = restored
+    source, out, _ = restored
     sheets = [*(out / ".index").iterdir()]
     assert len(sheets) == 3
     for file in out / "index.html", *sheets:

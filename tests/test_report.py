@@ -44,6 +44,13 @@ def result(bank_path, tmp_path):
     return make
 
 
+@pytest.fixture(scope="module")
+def plain(bank_path, unseen, tmp_path_factory):
+    store = tmp_path_factory.mktemp("plain") / "a.zarr"
+    daskfacesr.hallucinate(unseen[:2], store, simulate=True, bank=bank_path, method="eigen")
+    return store
+
+
 def test_results_are_ranked_in_a_page_that_stands_alone(result, unseen, tmp_path):
     folder = write_folder(tmp_path / "in", unseen[:4], [HOSTILE, "a.png", "b.png", "c.png"])
     (folder / "<b>cut.png").touch()
@@ -120,9 +127,9 @@ def test_the_order_in_which_faces_arrived_does_not_part_two_results(result, unse
     ],
 )
 def test_the_same_faces_under_other_rules_are_not_ranked(
-    result, unseen, tmp_path, options, message
+    plain, result, unseen, tmp_path, options, message
 ):
-    results = [result("a.zarr", unseen[:4]), result("b.zarr", unseen[:4], **options)]
+    results = [plain, result("b.zarr", unseen[:2], **options)]
     with pytest.raises(Refused, match=message):
         daskfacesr.report(results, tmp_path / "r.html")
 
@@ -135,13 +142,13 @@ def test_the_same_faces_under_other_rules_are_not_ranked(
     ],
 )
 def test_the_suffix_chooses_the_format_and_a_report_is_replaced_when_asked(
-    result, unseen, tmp_path, name, start
+    plain, tmp_path, name, start
 ):
-    store, file = result("a.zarr", unseen[:2]), tmp_path / name
-    daskfacesr.report(store, file)
+    file = tmp_path / name
+    daskfacesr.report(plain, file)
     with pytest.raises(Refused, match="overwrite=True"):
-        daskfacesr.report(store, file)
-    daskfacesr.report(store, file, overwrite=True)
+        daskfacesr.report(plain, file)
+    daskfacesr.report(plain, file, overwrite=True)
     assert file.read_bytes().startswith(start)
 
 
@@ -243,31 +250,40 @@ def test_every_mean_is_of_the_same_faces_unless_a_method_has_none(compared, tmp_
     assert (lines[3]["psnr"], lines[3]["higher_is_better"]) == ("", "psnr ssim")
 
 
-@pytest.mark.parametrize("suffix", ["html", "md", "tex"])
+@pytest.fixture(scope="module")
+def tables(compared):
+    """`compare` has written the page already."""
+    files = {suffix: compared.parent / f"t.{suffix}" for suffix in ("md", "tex")}
+    page = (compared / "report.html").read_text(encoding="utf-8")
+    return {"html": page} | {suffix: table(compared, file) for suffix, file in files.items()}
+
+
 def test_a_table_states_its_convention_its_intervals_and_which_way_is_better(
-    compared, tmp_path, suffix, caplog
+    compared, tables, tmp_path, caplog
 ):
     with caplog.at_level("INFO", "daskfacesr"):
-        written = table(compared, tmp_path / f"t.{suffix}")
-    assert re.search(r"SSIM (↑|\$\\uparrow)", written)
-    for text in written, caplog.text:
+        daskfacesr.report(compared, tmp_path / "t.csv")
+    assert all(re.search(r"SSIM (↑|\$\\uparrow)", text) for text in tables.values())
+    for text in *tables.values(), caplog.text:
         for wanted in "RGB, less a border of 4 px", "Higher is better", "means: 1 more", " to +":
             assert wanted in text
 
 
-def test_a_label_stays_text(compared, tmp_path):
+def test_a_label_stays_text(compared, tables):
     shown = LABEL.replace("\n", " ")
-    tokens = MarkdownIt().enable("table").parse(table(compared, tmp_path / "t.md"))
+    tokens = MarkdownIt().enable("table").parse(tables["md"])
     inline = [child for token in tokens for child in token.children or []]
     assert {child.type for child in inline} == {"text"}
     assert shown in [child.content for child in inline]
-    assert r"\input" not in table(compared, tmp_path / "t.tex")
-    assert "<i>" not in table(compared, tmp_path / "t.html")
-    assert shown in Page(tmp_path / "t.html").text
+    assert r"\input" not in tables["tex"]
+    assert "<i>" not in tables["html"]
+    assert shown in Page(compared / "report.html").text
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex and booktabs")
-def test_the_latex_table_compiles_and_fits_its_page_whatever_the_labels(compared, unseen, tmp_path):
+def test_the_latex_table_compiles_and_fits_its_page_whatever_the_labels(
+    compared, tables, unseen, tmp_path
+):
     labels = (
         "W" * 300,
         "漢字 😀 Ж",
@@ -279,9 +295,7 @@ def test_the_latex_table_compiles_and_fits_its_page_whatever_the_labels(compared
     daskfacesr.compare(
         folder, tmp_path / "x2", scale=2, scores=odd, method=dict.fromkeys(labels, "spline")
     )
-    text = table(compared, tmp_path / "a.tex") + table(
-        [compared, tmp_path / "x2"], tmp_path / "b.tex"
-    )
+    text = tables["tex"] + table([compared, tmp_path / "x2"], tmp_path / "b.tex")
     (tmp_path / "paper.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{text}\end{{document}}"
     )
@@ -321,5 +335,5 @@ def test_more_photos_of_the_same_people_do_not_narrow_the_interval(people):
 
 def test_a_million_faces_make_small_charts():
     values = np.random.default_rng(0).normal(30, 2, 10**6)
-    assert len(draw_curves({r"$\broken$": values}).svg) < 50_000
+    assert len(draw_curves({r"$\broken$": values})[0]) < 50_000
     assert len(draw_histogram(np.exp(values / 5).round(), "width", "faces")) < 50_000

@@ -72,7 +72,7 @@ def report(
             f"--face chooses the faces of a figure, and {to} is none. End it in .png or .pdf."
         )
     stores = _find_results([Location.parse(path) for path in paths])
-    return write_reports([Result.open(store.url) for store in stores], to, names=names)
+    return write_reports([Result(store.url) for store in stores], to, names=names)
 
 
 def write_reports(

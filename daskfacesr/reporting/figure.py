@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import rc_context
-from matplotlib.figure import Figure, SubFigure
+from matplotlib.figure import Figure
 
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.scores import SCORES, ScoreInfo
@@ -17,18 +17,19 @@ from daskfacesr.imaging.color import over_white
 from daskfacesr.imaging.resample import cover
 from daskfacesr.reporting.results import BICUBIC, ResultGroup
 from daskfacesr.reporting.tables import SIGNATURE, describe, to_line
+from daskfacesr.store.store import NO_IMAGE
 
 _PERCENTILES = 90, 70, 50, 30, 10
 _MOST_FACES = 40
-_CELL, _LINE, _LETTER = 1.2, 0.125, 0.065
-"""In inches: a picture's width, a line's height and a letter's width."""
+_WIDTH, _STEP, _LINE, _LETTER = 1.15, 1.2, 0.125, 0.065
+"""In inches: a picture's width, a column's, a line's height and a letter's width."""
 _STYLE: Any = {"font.size": 7, "pdf.fonttype": 42, "text.parse_math": False, "text.usetex": False}
 
 
 class Thumbnail(NamedTuple):
     label: str
     pixels: Faces
-    scores: list[str]
+    scores: Sequence[str] = ()
     is_input: bool = False
 
 
@@ -49,25 +50,21 @@ def order_faces(group: ResultGroup) -> tuple[str, Array]:
 
 def read_thumbnails(group: ResultGroup, rows: Array) -> dict[int, list[Thumbnail]]:
     """Return the pictures of each row. They lack the input and truth if those have moved."""
-    rows = np.unique(rows)
+    if not len(rows):
+        return {}
     results = {label: result for label, result in group.results.items() if result.ok.any()}
     restored = {label: result.images(rows) for label, result in results.items()}
     given = next(filter(None, (result.given(rows) for result in results.values())), None)
     found = {}
     for position, row in enumerate(rows.tolist()):
         images = {label: each[position] for label, each in restored.items()}
-        first, last = [], []
-        if given:
-            small, truth = given[position]
-            first = [Thumbnail("input", small, [], is_input=True)]
-            last = [] if truth is None else [Thumbnail("truth", truth, [])]
-            if group.spec.scale > 1 and BICUBIC not in images:
-                size = max(Size(*image.shape[:2]) for image in images.values())
-                images[BICUBIC] = cover(small[None], size)[0]
-        own = [
-            Thumbnail(label, at, _format_scores(group, label, row)) for label, at in images.items()
-        ]
-        found[row] = [each for each in (*first, *own, *last) if each.pixels.size]
+        small, truth = given[position] if given else (NO_IMAGE, NO_IMAGE)
+        if given and group.spec.scale > 1 and BICUBIC not in images:
+            size = max(Size(*image.shape[:2]) for image in images.values())
+            images[BICUBIC] = cover(small[None], size)[0]
+        own = [Thumbnail(key, images[key], _format_scores(group, key, row)) for key in images]
+        strip = Thumbnail("input", small, is_input=True), *own, Thumbnail("truth", truth)
+        found[row] = [each for each in strip if each.pixels.size]
     return found
 
 
@@ -76,9 +73,8 @@ def _format_scores(group: ResultGroup, label: str, row: int) -> list[str]:
     for name in group.compared or ("change", "consistency"):
         if name in scores and np.isfinite(value := scores[name][row]):
             info = SCORES.get(name, ScoreInfo(name, ".3g"))
-            said.append(
-                f"{value:.2f} dB" if name == "psnr" else f"{info.heading} {value:{info.format}}"
-            )
+            text = f"{value:.2f} dB" if name == "psnr" else f"{info.heading} {value:{info.format}}"
+            said.append(text)
     return said
 
 
@@ -86,25 +82,26 @@ def draw_figure(groups: Sequence[ResultGroup], names: Sequence[str], format: str
     """Return a PNG or PDF of the named faces, or else of five from the whole range of quality."""
     if len(names) > _MOST_FACES:
         raise Refused(f"--face names {len(names)} faces. A figure takes up to {_MOST_FACES}.")
-    known = np.concatenate([group.lead.names[group.counted] for group in groups])
-    if not len(known):
+    groups = [group for group in groups if group.faces]
+    if not groups:
         raise Refused("No face was restored, so there is no figure. Write a page, for the reasons.")
+    known = np.concatenate([group.lead.names[group.counted] for group in groups])
     if unknown := [name for name in names if name not in known]:
         raise Refused(
             f"--face '{unknown[0]}' is not a face that every method restored. Give a name as "
             f"metrics.csv has it, such as '{known[0]}'."
         )
-    panels = [_Panel(group, *_choose_rows(group, names)) for group in groups if group.faces]
-    panels = [panel for panel in panels if panel.rows]
-    heights = [panel.height for panel in panels]
     with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the font draws a box for what it lacks
-        figure = Figure((max(panel.width for panel in panels), sum(heights)), dpi=300)
-        parts = figure.subfigures(len(panels), height_ratios=heights, squeeze=False)
-        for panel, part in zip(panels, parts.flat, strict=True):
-            panel.draw(part, figure.get_figwidth())
+        # Places on a figure of one inch are in inches. The page is then fitted to the drawing.
+        figure, top = Figure((1, 1), dpi=300), 0.0
+        for group in groups:
+            rows, rule = _choose_rows(group, names)
+            if len(rows):
+                top = _draw_grid(figure, top, group, rows, rule)
         creator = {"Creator" if format == "pdf" else "Software": SIGNATURE}
-        figure.savefig(file := io.BytesIO(), format=format, metadata=creator)
+        page = figure.get_tightbbox().padded(_LINE / 2)
+        figure.savefig(file := io.BytesIO(), format=format, metadata=creator, bbox_inches=page)
     return file.getvalue()
 
 
@@ -121,44 +118,31 @@ def _choose_rows(group: ResultGroup, names: Sequence[str]) -> tuple[Array, str]:
     return rising[list(places)], rule
 
 
-class _Panel:
-    """The grid of one data set at one scale, with its sizes in inches."""
-
-    def __init__(self, group: ResultGroup, rows: Array, rule: str) -> None:
-        found = read_thumbnails(group, rows) if len(rows) else {}
-        self.rows = [(str(group.lead.names[row]), found[row]) for row in rows.tolist()]
-        pictures = [each for row in found.values() for each in row]
-        if pictures and not any(each.is_input for each in pictures):
-            rule += " The input has moved or changed, or was an array, so it is not shown."
-        self.width = _CELL * max([4, *map(len, found.values())]) + 2.5 * _LINE
-        self.note = textwrap.fill(f"{rule} {describe(group)}", int(self.width / _LETTER))
-        self.above = _LINE * (
-            0.5 + max((_wrap(p.label).count("\n") + 1 for p in pictures), default=0)
-        )
-        self.below = _LINE * (0.5 + max((len(each.scores) for each in pictures), default=0))
-        shapes = [each.pixels.shape[0] / each.pixels.shape[1] for each in pictures]
-        self.tall = 0.96 * _CELL * min(1.5, max(shapes, default=1))
-        self.height = self.above + len(rows) * (self.tall + self.below)
-        self.height += _LINE * (self.note.count("\n") + 2)
-
-    def draw(self, figure: SubFigure, width: float) -> None:
-        top, inches = self.height - self.above, np.array([width, self.height] * 2)
-        for index, (name, pictures) in enumerate(self.rows):
-            for column, picture in enumerate(pictures):
-                box = 2.5 * _LINE + column * _CELL, top - self.tall, 0.96 * _CELL, self.tall
-                axes = figure.add_axes(tuple(box / inches), xticks=[], yticks=[], frame_on=False)
-                pixels = over_white(picture.pixels)
-                axes.imshow(pixels, cmap="gray", vmin=0, vmax=255, interpolation="none")
-                axes.set_xlabel("\n".join(picture.scores), labelpad=2)
-                axes.set_ylabel("" if column else _wrap(name, lines=2), labelpad=2)
-                axes.set_title("" if index else _wrap(picture.label), size=7, pad=3)
-            top -= self.tall + self.below
-        figure.text(2.5 * _LINE / width, top / self.height, self.note, va="top", color="#555555")
+def _draw_grid(figure: Figure, top: float, group: ResultGroup, rows: Array, rule: str) -> float:
+    """Draw one data set at one scale downwards from `top`, and return where the next can start."""
+    found = read_thumbnails(group, rows)
+    for index, row in enumerate(rows.tolist()):
+        pictures = found[row]
+        height = _WIDTH * min(1.5, max(len(at.pixels) / at.pixels.shape[1] for at in pictures))
+        for column, picture in enumerate(pictures):
+            box = column * _STEP, top - height, _WIDTH, height
+            axes = figure.add_axes(box, xticks=[], yticks=[], frame_on=False)
+            pixels = over_white(picture.pixels)
+            axes.imshow(pixels, cmap="gray", vmin=0, vmax=255, interpolation="none")
+            axes.set_xlabel("\n".join(picture.scores), labelpad=2)
+            axes.set_ylabel("" if column else _wrap(group.lead.names[row], lines=2), labelpad=2)
+            axes.set_title("" if index else _wrap(picture.label, lines=4), size=7, pad=3)
+        top -= height + _LINE * (0.5 + max(len(picture.scores) for picture in pictures))
+    if not pictures[0].is_input:
+        rule += " The input has moved or changed, or was an array, so it is not shown."
+    note = textwrap.wrap(f"{rule} {describe(group)}", int(max(4, len(pictures)) * _STEP / _LETTER))
+    figure.text(0, top, "\n".join(note), va="top", color="#555555")
+    return top - _LINE * (len(note) + 5)  # leave room for four lines of labels
 
 
-def _wrap(text: str, lines: int = 4) -> str:
+def _wrap(text: str, lines: int) -> str:
     """Wrap to a picture's width. A text that is too long keeps its start and its end."""
-    text, letters = to_line(text), int(0.96 * _CELL / _LETTER)
+    text, letters = to_line(text), int(_WIDTH / _LETTER)
     if len(text) > (half := lines * letters // 2 - 1) * 2:
         text = f"{text[:half]}…{text[-half:]}"
     return textwrap.fill(text, letters)

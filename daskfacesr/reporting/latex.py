@@ -5,7 +5,6 @@ Every text is set in a box of known width. Widths are counted in digits, about h
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from math import ceil
 from string import ascii_uppercase, digits
 from unicodedata import normalize
@@ -40,47 +39,43 @@ def format_latex(groups: Sequence[ResultGroup]) -> str:
     table = tabulate(groups, brief=True)
     if len(groups) > 1:
         table = table.drop(columns=INTERVAL, level=1, errors="ignore")
-    notes = " ".join(write_notes(groups, table))
-    caption, after = (notes, "") if len(notes) <= _LONGEST_CAPTION else ("Scores.", notes)
-    table = table.rename(index=_shorten).rename(columns=_shorten)
+    notes = _spell(" ".join(write_notes(groups, table)))
+    caption = notes if len(notes) <= _LONGEST_CAPTION else "Scores."
+    table = table.rename(index=_shorten, columns=_shorten)
     label_width = min(_WIDEST_LABEL, max(map(_measure_text, ["method", *table.index])))
     parts = [rf"% {SIGNATURE}. Needs \usepackage{{booktabs}}."]
-    for block in _split(table, label_width):
+    for index, block in enumerate(_split(table, label_width)):
         parts += [
             r"\begin{table}",
-            rf"\sloppy\caption{{{_escape(_spell(caption))}}}",
+            rf"\sloppy\caption{{{'Scores, continued.' if index else _escape(caption)}}}",
             rf"\smallskip\centering\footnotesize\setlength{{\tabcolsep}}{{{_GAP / 4}em}}",
             _format_block(block, label_width, titled=len(groups) > 1) + r"\end{table}",
         ]
-        caption = "Scores, continued."
-    return "\n".join(
-        [*parts, *[rf"{{\raggedright {_escape(_spell(after))}\par}}"] * bool(after), ""]
-    )
+    if caption != notes:
+        parts.append(rf"{{\raggedright {_escape(notes)}\par}}")
+    return "\n".join(parts) + "\n"
 
 
 def _split(table: pd.DataFrame, label_width: float) -> Iterator[pd.DataFrame]:
     """Yield blocks that fit a page. A data set's columns stay together if they can."""
-    room, used, starts = _PAGE_WIDTH - label_width, 0.0, [0]
-    widths = list(zip(table.columns.get_level_values(0), _measure_columns(table), strict=True))
-    for index, (title, width) in enumerate(widths):
-        is_first = index and title != widths[index - 1][0]
-        needed = sum(each for other, each in widths if other == title) if is_first else width
-        if used + needed > room:
-            starts, used = [*starts, index], 0
-        used += width
-    for start, stop in zip(starts, [*starts[1:], None], strict=True):
-        block = table.iloc[:, start:stop]
-        block = block[(block != "").any(axis=1)]
+    floats: list[list[tuple[str, str]]] = [[]]
+    widths = _measure_columns(table) + _GAP
+    for _, own in widths.groupby(level=0, sort=False):
+        fits = label_width + own.sum() <= _PAGE_WIDTH
+        for columns in [list(own.index)] if fits else [[column] for column in own.index]:
+            if label_width + widths[floats[-1] + columns].sum() > _PAGE_WIDTH:
+                floats.append([])
+            floats[-1] += columns
+    for columns in floats:
+        block = table.loc[(table[columns] != "").any(axis=1), columns]
         lines = np.cumsum([ceil(_measure_text(label) / label_width) for label in block.index])
         yield from (rows for _, rows in block.groupby(lines // _PAGE_LINES))
 
 
-def _measure_columns(table: pd.DataFrame) -> list[float]:
-    """Return each column's width with its gap. A heading wraps between its words."""
-    return [
-        _GAP + max(min(max(map(_measure_text, heading.split())), 12), *map(_measure_text, cells))
-        for (_, heading), cells in table.items()
-    ]
+def _measure_columns(table: pd.DataFrame) -> pd.Series:
+    """Return each column's width. A heading wraps between its words."""
+    headings = [min(12, max(map(_measure_text, heading.split()))) for _, heading in table]
+    return table.map(_measure_text).max().clip(lower=headings)
 
 
 def _measure_text(text: str) -> float:
@@ -88,20 +83,18 @@ def _measure_text(text: str) -> float:
 
 
 def _format_block(block: pd.DataFrame, label_width: float, titled: bool) -> str:
-    def box(text: str, width: float, side: str) -> str:
-        edge, alignment = side.split()
+    def box(text: str, width: float, edge: str, alignment: str) -> str:
         return rf"\parbox[{edge}]{{{width / 2:.2f}em}}{{\{alignment} {_escape(text, width)}\strut}}"
 
-    columns = []
-    for title, found in groupby(
-        zip(block, _measure_columns(block), strict=True), lambda at: at[0][0]
-    ):
-        widths = [(heading, width) for (_, heading), width in found]
-        top = box(title, sum(width for _, width in widths) - _GAP, "b centering")
-        columns += [(top, box(name, width - _GAP, "b raggedleft")) for name, width in widths]
+    widths = _measure_columns(block)
+    spans = (widths + _GAP).groupby(level=0).sum() - _GAP
+    columns = [
+        (box(title, spans[title], "b", "centering"), box(heading, width, "b", "raggedleft"))
+        for (title, heading), width in widths.items()
+    ]
     block = block.replace(r"(?<!e)-", "$-$", regex=True)
     block.columns = pd.MultiIndex.from_tuples(columns, names=["", "method"])
-    block.index = [box(label, label_width, "t raggedright") for label in block.index]
+    block.index = [box(label, label_width, "t", "raggedright") for label in block.index]
     block = block if titled else block.droplevel(0, axis=1)
     form = "l" + "r" * len(columns)
     return block.to_latex(column_format=form, multicolumn_format="c", escape=False)
@@ -124,7 +117,8 @@ def _spell(text: str) -> str:
 
 def _escape(text: str, width: float = _PAGE_WIDTH / 2) -> str:
     """Keep text as text, and let a word that is wider than `width` break anywhere."""
-    return " ".join(
-        (r"\hspace{0pt}" * (_measure_text(word) > width)).join(_ESCAPES.get(c, c) for c in word)
-        for word in text.split(" ")
-    )
+    words = []
+    for word in text.split(" "):
+        joint = r"\hspace{0pt}" if _measure_text(word) > width else ""
+        words.append(joint.join(_ESCAPES.get(each, each) for each in word))
+    return " ".join(words)

@@ -4,11 +4,12 @@ Its charts are SVG, the same size for forty faces or a million. Users' labels ne
 matplotlib: the page sets them beside the chart, as text.
 """
 
-import base64
 import io
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import cycle, product
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader
@@ -26,34 +27,16 @@ from daskfacesr.version import __version__
 
 _OF_EACH_KIND, _DOUBTFUL, _ACROSS_SIZES, _LISTED_FAILURES, _LISTED_REASONS = 3, 8, 6, 50, 10
 _LONGEST_SIDE = 256
-_EXTREMES = {
-    "gain": ("Best faces", "Worst faces", "By the mean gain in PSNR over bicubic."),
-    "change": ("Changed most", "Changed least", "By the difference from plain enlargement."),
-    "consistency": (
-        "Furthest from their input",
-        "Nearest to their input",
-        "By consistency, which does not measure quality: plain enlargement is consistent too.",
-    ),
-}
-"""For each measure, the titles of its highest and lowest faces, and a note."""
 _MOST_POINTS = 240
 _COLORS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 _STYLES = ["solid", "dashed", "dotted"]
 _MOST_BARS = 40
 
 
-class Selection(NamedTuple):
-    title: str
-    rows: Array
-    note: str = ""
-    is_brief: bool = False
-    """Shows the input and the best result only."""
-
-
 def format_html(groups: Sequence[ResultGroup]) -> str:
     loader = PackageLoader("daskfacesr.reporting", ".")
     environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"base64": _to_base64, "url": _to_url, "failures": _list_failures}
+    environment.filters |= {"url": _to_url, "failures": _list_failures, "pluralize": pluralize}
     table = tabulate(groups)
     shown = table if len(groups) > 1 else table.droplevel(0, axis=1)
     return environment.get_template("page.html.jinja").render(
@@ -65,19 +48,16 @@ def format_html(groups: Sequence[ResultGroup]) -> str:
 
 
 def _describe_photos(group: ResultGroup) -> dict[str, Any]:
+    """Return the counts and the charts of a job that found its faces in photos."""
     if not (result := group.lead).has("confidence"):
         return {}
     faces, widths = result.count_faces_per_photo(), result.column("width")[result.ok]
-    said = (
-        f"{pluralize(int(faces.sum()), 'face')} in {pluralize(len(faces), 'photo')}, of which "
-        f"{pluralize(int((faces == 0).sum()), 'has', 'have')} none."
-    )
-    if result.spec.is_scored:
-        said += f" Fit to be reduced and scored: {len(widths):,}."
-    elif result.has("kept") and (kept := result.column("kept").sum()):
-        said += f" In need of nothing, and kept as they are: {kept:,}."
     axes = (faces, "faces in a photo", "photos"), (widths.round(), "face width, pixels", "faces")
-    return {"photos": said, "histograms": [draw_histogram(*each) for each in axes if len(widths)]}
+    return {
+        "faces_per_photo": faces,
+        "kept": result.column("kept").sum() if result.has("kept") else 0,
+        "histograms": [draw_histogram(*each) for each in axes if len(widths)],
+    }
 
 
 def _show(group: ResultGroup) -> dict[str, Any]:
@@ -85,51 +65,44 @@ def _show(group: ResultGroup) -> dict[str, Any]:
     if not group.faces:
         return {}
     lead, curves = group.lead, None
-    series = {row.label: group.scores[row.label].get("psnr") for row in group.rows if row.faces}
     if group.compared and len(rising := order_faces(group)[1]):
-        curves = draw_curves({label: at[rising] for label, at in series.items() if at is not None})
+        labels = [row.label for row in group.rows if row.faces]
+        curves = draw_curves({label: group.scores[label]["psnr"][rising] for label in labels})
     facts = {name: lead.column(name) for name in ("width", "confidence", "kept") if lead.has(name)}
     # Of the results that know how like the bank each face is, prefer one that has trust too.
     banked = [r.scores for r in group.results.values() if r.bank and "unlikeness" in r.scores]
     likeness = max(banked, key=lambda scores: "trust" in scores, default={})
     facts |= {name: likeness[name] for name in ("unlikeness", "trust") if name in likeness}
-    selections = [each for each in _select(group, facts) if len(each.rows)]
-    rows = np.concatenate([each.rows for each in selections] or [np.flatnonzero(group.counted)[:1]])
-    pictures = read_thumbnails(group, rows)
+    chosen = _select(group, facts)
+    pictures = read_thumbnails(group, np.concatenate(list(chosen.values())))
     return {
         "curves": curves,
-        "selections": selections,
+        "chosen": chosen,
         "pictures": pictures,
         "facts": {row: _state_facts(facts, row) for row in pictures},
-        "lacks_input": not any(each.is_input for each in pictures[rows[0]]),
+        "lacks_input": not all(strip[0].is_input for strip in pictures.values()),
     }
 
 
-def _select(group: ResultGroup, facts: dict[str, Array]) -> list[Selection]:
-    def find_lowest(values: Array, count: int | None = _DOUBTFUL) -> Array:
+def _select(group: ResultGroup, facts: dict[str, Array]) -> dict[str, Array]:
+    """Return the rows of each selection of faces. The template has its title, by the same key."""
+
+    def sort_rows(values: Array) -> Array:
         rows = np.flatnonzero(group.counted)
-        return rows[np.argsort(values[rows], kind="stable")[:count]]
+        return rows[np.argsort(values[rows], kind="stable")]
 
     measure, rising = order_faces(group)
-    (highest, lowest, note), middle = _EXTREMES[measure], max(0, len(rising) - _OF_EACH_KIND) // 2
-    chosen = [
-        Selection(highest, rising[::-1][:_OF_EACH_KIND], note),
-        Selection("Typical faces", rising[middle : middle + _OF_EACH_KIND]),
-        Selection(lowest, rising[:_OF_EACH_KIND]),
-    ]
+    chosen = {f"most {measure}": rising[::-1][:_OF_EACH_KIND]}
+    if "confidence" in facts and not group.compared:
+        chosen["sizes"] = sort_rows(facts["width"])[pick_evenly(group.faces, _ACROSS_SIZES)]
+    else:
+        middle = max(0, len(rising) - _OF_EACH_KIND) // 2
+        chosen["typical"] = rising[middle : middle + _OF_EACH_KIND]
+        chosen[f"least {measure}"] = rising[:_OF_EACH_KIND]
     if "confidence" in facts:
-        if not group.compared:
-            rows = find_lowest(facts["width"], None)[pick_evenly(group.faces, _ACROSS_SIZES)]
-            chosen[1:] = [Selection("Before and after", rows, "From the smallest face up.")]
-        rows, note = find_lowest(facts["confidence"]), "Look here for things that are not faces."
-        chosen.append(Selection("Least confident detections", rows, note, is_brief=True))
+        chosen["confidence"] = sort_rows(facts["confidence"])[:_DOUBTFUL]
     if "unlikeness" in facts:
-        note = (
-            "A typical bank face has an unlikeness of 1. Look here for images that are not faces, "
-            "or are badly aligned."
-        )
-        rows = find_lowest(-facts["unlikeness"])
-        chosen.append(Selection("Least like the bank", rows, note, is_brief=True))
+        chosen["unlikeness"] = sort_rows(-facts["unlikeness"])[:_DOUBTFUL]
     return chosen
 
 
@@ -148,40 +121,35 @@ def _list_failures(result: Result) -> dict[str, Any]:
     return {"faces": len(names), "listed": listed, "reasons": common}
 
 
-def _to_url(face: Faces) -> str:
-    image = Image.fromarray(face)
+def _to_url(picture: Faces | bytes) -> str:
+    """Return a data URL of a face's pixels, or of a chart's SVG."""
+    if isinstance(picture, bytes):
+        return f"data:image/svg+xml;base64,{b64encode(picture).decode()}"
+    image = Image.fromarray(picture)
     image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     # JPEG would smear an input's few pixels.
     format = "png" if max(image.size) <= 64 or image.has_transparency_data else "jpeg"
-    return f"data:image/{format};base64,{_to_base64(encode(np.asarray(image), format))}"
+    return f"data:image/{format};base64,{b64encode(encode(np.asarray(image), format)).decode()}"
 
 
-def _to_base64(content: bytes) -> str:
-    return base64.b64encode(content).decode()
+def draw_curves(series: Mapping[str, Array]) -> tuple[bytes, list[tuple[str, str, str]]]:
+    """Plot each method's PSNR, from the worst face to the best. Many are averaged in groups.
 
-
-class Curves(NamedTuple):
-    svg: bytes
-    legend: list[tuple[str, str, str]]
-    """Each label with its colour and line style, as both matplotlib and CSS name them."""
-
-
-def draw_curves(series: Mapping[str, Array]) -> Curves:
-    """Plot each method's PSNR, from the worst face to the best. Many are averaged in groups."""
+    Return the SVG, and each label with its colour and line style, which CSS names alike.
+    """
     order = np.mean(list(series.values()), axis=0).argsort(kind="stable")
     groups = np.array_split(order, min(_MOST_POINTS, len(order)))
     across = np.cumsum([len(group) for group in groups])
     binned = ", averaged in equal groups" if len(groups) < len(order) else ""
     figure, axes = _make_figure(9.6, f"faces, from worst to best{binned}", "dB")
     legend = []
-    for index, (label, values) in enumerate(series.items()):
-        turn, shade = divmod(index, len(_COLORS))
-        color, style = "#888888" if label == BICUBIC else _COLORS[shade], _STYLES[turn % 3]
+    for (label, values), (style, hue) in zip(series.items(), cycle(product(_STYLES, _COLORS))):
+        color = "#888888" if label == BICUBIC else hue
         means = [values[group].mean(dtype=float) for group in groups]
         marker = "o" if len(groups) == 1 else None
         axes.plot(across, means, color=color, linestyle=style, linewidth=1.3, marker=marker)
         legend.append((label, color, style))
-    return Curves(to_svg(figure), legend)
+    return to_svg(figure), legend
 
 
 def draw_histogram(values: Array, across: str, counting: str) -> bytes:

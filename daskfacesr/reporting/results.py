@@ -2,15 +2,15 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from math import nan
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
-from daskfacesr.caching import cached_property
 from daskfacesr.errors import Problem, Refused
 from daskfacesr.evaluate.intervals import Interval, interval_by_person
 from daskfacesr.imaging.arrays import Array, Faces
@@ -23,96 +23,73 @@ from daskfacesr.pipeline.compare import truth_for
 from daskfacesr.pipeline.restore import make_pair
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.store.receipts import Tally
-from daskfacesr.store.store import Store, find_source, open_faces
+from daskfacesr.store.store import NO_IMAGE, Store, find_source, open_faces
 
-LEFT_OUT = "the same faces, less the people being restored"
 BICUBIC = "bicubic"
+_Thing = TypeVar("_Thing")
 
 
-class Given(NamedTuple):
-    small: Faces
-    truth: Faces | None
-
-
-@dataclass(frozen=True, eq=False)
 class Result:
-    store: Store
-    order: Array | None = None
-    """The store's row for each of the report's, where its faces arrived in another order."""
+    """A finished result store. Its rows are in the order of their names, however they arrived.
+
+    Attributes
+    ----------
+    scores
+        Each face's scores, without `trust` if the method never doubts a face.
+    source
+        The faces as the user gave them, rather than the store that they were ingested into.
+    bank
+        The bank's description, or nothing if the method learned from no faces of the user's.
+    """
+
+    def __init__(self, path: PathLike) -> None:
+        place = Location.parse(path)
+        self.store = Store.open_finished(place, "result")
+        about = self.store.attributes
+        self.spec = spec = RunSpec.from_settings(about["settings"])
+        label = about.get("label") or (READY if spec.bank == READY else spec.method)
+        self.possible_labels = [label, f"{label} ({place.name})", f"{label} ({place})"]
+        self.source = find_source(Location(about.get("input") or "/array"))
+        tally = Tally.of(self.store.receipts)
+        seconds = tally.seconds.get("restore")
+        self.faces_per_second = tally.ok / seconds if seconds else nan
+
+        names = self.store.column("name")
+        self._order = names.argsort(kind="stable")
+        self.names = names[self._order]
+        self.ok = self.column("status") == OK
+        self.scores = {name: self.column(name) for name in self.store.schema.scores}
+        built_in = METHODS.get(spec.method)
+        if built_in and not built_in.guarded:
+            self.scores.pop("trust", None)
+        if spec.bank in (None, "", READY) or (built_in and not built_in.learns):
+            self.bank = ""
+        elif spec.mode == "leave-one-out":
+            self.bank = "the same faces, less the people being restored"
+        else:
+            self.bank = f"{about.get('bank_name') or 'unnamed'} (digest {spec.bank!s:.6})"
 
     @classmethod
     def open(cls, path: PathLike) -> "Result":
-        return cls(Store.open_finished(Location.parse(path), "result"))
-
-    @cached_property
-    def spec(self) -> RunSpec:
-        return RunSpec.from_settings(self.store.attributes["settings"])
-
-    @cached_property
-    def tally(self) -> Tally:
-        return Tally.of(self.store.receipts)
-
-    @cached_property
-    def names(self) -> Array:
-        return self.column("name")
-
-    @cached_property
-    def ok(self) -> Array:
-        return np.asarray(self.column("status") == OK)
-
-    @cached_property
-    def scores(self) -> dict[str, Array]:
-        """Each face's scores, without `trust` if the method never doubts a face."""
-        built_in = METHODS.get(self.spec.method)
-        idle = ["trust"] if built_in and not built_in.guarded else []
-        return {name: self.column(name) for name in self.store.schema.scores if name not in idle}
-
-    @property
-    def label(self) -> str:
-        method = READY if self.spec.bank == READY else self.spec.method
-        return self.store.attributes.get("label") or method
-
-    @property
-    def faces_per_second(self) -> float:
-        seconds = self.tally.seconds.get("restore")
-        return self.tally.ok / seconds if seconds else nan
-
-    @cached_property
-    def source(self) -> Location:
-        """The faces as the user gave them, rather than the store that they were ingested into."""
-        return find_source(Location(self.store.attributes.get("input") or "/array"))
-
-    @property
-    def bank(self) -> str:
-        """The bank's description, or nothing if the method learned from no faces of the user's."""
-        spec, built_in = self.spec, METHODS.get(self.spec.method)
-        if spec.bank in (None, "", READY) or (built_in and not built_in.learns):
-            return ""
-        if spec.mode == "leave-one-out":
-            return LEFT_OUT
-        return f"{self.store.attributes.get('bank_name') or 'unnamed'} (digest {spec.bank!s:.6})"
+        return cls(path)
 
     def has(self, column: str) -> bool:
         return column in self.store.schema.columns
 
     def column(self, name: str) -> Array:
-        values = self.store.column(name)
-        return values if self.order is None else values[self.order]
+        return self.store.column(name)[self._order]
 
     def images(self, rows: Array) -> Images:
-        return self.store.take(self._find_stored(rows)).images
+        return self.store.take(self._order[rows]).images
 
-    def given(self, rows: Array) -> list[Given] | None:
-        """Return what these rows were made from, or None if that has since moved or changed."""
-        if (faces := self._read_unchanged("input", "source_crc", rows)) is None:
-            return None
-        if not self.has("small_crc"):
-            pairs = (make_pair(face[None], self.spec.degrading) for face in faces)
-            return [Given(small[0], None if truth is None else truth[0]) for small, truth in pairs]
-        if (small := self._read_unchanged("small", "small_crc", rows)) is None:
-            return None
-        truths = (truth_for(face[None], self.spec.scale)[0] for face in faces)
-        return list(map(Given, small, truths))
+    def given(self, rows: Array) -> list[tuple[Faces, Faces]]:
+        """Return each row's input and truth, if any. The list is empty if they have changed."""
+        faces = self._read_unchanged("input", "source_crc", rows)
+        if self.has("small_crc"):
+            truths = [truth_for(face[None], self.spec.scale)[0] for face in faces]
+            return list(zip(self._read_unchanged("small", "small_crc", rows), truths, strict=False))
+        pairs = (make_pair(face[None], self.spec.degrading) for face in faces)
+        return [(small[0], NO_IMAGE if truth is None else truth[0]) for small, truth in pairs]
 
     def count_faces_per_photo(self) -> Array:
         """Count zeros too, while the store of photos is there to tell of them."""
@@ -121,17 +98,14 @@ class Result:
             return table.column("faces")[table.column("status") == OK]
         return np.unique(self.column("photo")[self.ok], return_counts=True)[1]
 
-    def _find_stored(self, rows: Array) -> Array:
-        return rows if self.order is None else self.order[rows]
-
-    def _read_unchanged(self, attribute: str, column: str, rows: Array) -> Images | None:
+    def _read_unchanged(self, attribute: str, column: str, rows: Array) -> Images:
         with suppress(Problem, OSError):
             source = open_faces(Location.parse(self.store.attributes[attribute] or ""))
-            if source.count > self._find_stored(rows).max():
-                images = source.take(self._find_stored(rows)).images
+            if source.count > self._order[rows].max():
+                images = source.take(self._order[rows]).images
                 if (checksums(images) == self.column(column)[rows]).all():
                     return images
-        return None
+        return []
 
 
 @dataclass(frozen=True)
@@ -177,7 +151,7 @@ class Row:
 
 
 class ResultGroup:
-    """Results of the same faces at the same scale, with their rows in the same order.
+    """Results of the same faces at the same scale.
 
     Attributes
     ----------
@@ -194,14 +168,9 @@ class ResultGroup:
     def __init__(self, data: str, members: list[Result]) -> None:
         self.data, self.spec = data, members[0].spec
         self.title = f"{data} x{self.spec.scale}"
-        labels = _name_apart(
-            members,
-            lambda result: result.label,
-            lambda result: f"{result.label} ({result.store.location.name})",
-            lambda result: f"{result.label} ({result.store.location})",
-        )
-        self.results = dict(zip(labels, members, strict=True))
-        self.scores: dict[str, dict[str, Array]] = {label: {} for label in labels}
+        labels = _name_apart({result: result.possible_labels for result in members})
+        self.results = {label: result for result, label in labels.items()}
+        self.scores: dict[str, dict[str, Array]] = {label: {} for label in self.results}
         plain: dict[str, Array] = {}
         for label, result in self.results.items():
             for column, values in result.scores.items():
@@ -218,20 +187,22 @@ class ResultGroup:
         # A method with no face at all gets an empty row, and does not empty the others.
         self.counted = np.asarray(restored[restored.any(axis=1)].all(axis=0) & self._anywhere)
         # Whichever result finds the fewest people knows best who is who.
-        people = min((_number_people(result.column("subject")) for result in members), key=np.max)
-        self._people = people[self.counted]
+        numbered = [pd.factorize(result.column("subject").astype(object))[0] for result in members]
+        self._people = min(numbered, key=np.max)[self.counted]
         self.faces, self.people = len(self._people), len(np.unique(self._people))
         rows = map(self._summarise, self.scores)
         self.rows = sorted(rows, key=lambda row: (not row.faces, -row.means.get("psnr", 0)))
-        self.results = {r.label: self.results[r.label] for r in self.rows if r.label in labels}
-        self.lead = next(iter(self.results.values()))
+        ranked = [row.label for row in self.rows if row.label in self.results]
+        self.results = {label: self.results[label] for label in ranked}
+        self.lead = self.results[ranked[0]]
 
     def _summarise(self, label: str) -> Row:
         result = self.results.get(label)
         ok = result.ok if result else self._anywhere
         means, gains, intervals = {}, {}, {}
         for name, column in self.scores[label].items():
-            if (known := np.isfinite(values := column[self.counted].astype(float))).any():
+            values = column[self.counted].astype(float)
+            if (known := np.isfinite(values)).any():
                 means[name] = float(values[known].mean())
             if name in self.compared:
                 gain = values - self.scores[BICUBIC][name][self.counted]
@@ -249,12 +220,10 @@ def group_results(results: Sequence[Result]) -> list[ResultGroup]:
     """Return a group for each data set, in the order given, and within that for each scale."""
     found: list[list[Result]] = []
     for result in results:
-        for members in found:
-            if aligned := _align(result, members[0]):
-                for rival in members:
-                    _require_same_rules(rival, aligned)
-                members.append(aligned)
-                break
+        if members := next((each for each in found if _have_same_faces(each[0], result)), None):
+            for rival in members:
+                _require_same_rules(rival, result)
+            members.append(result)
         else:
             found.append([result])
     data = _name_data([members[0] for members in found])
@@ -262,14 +231,10 @@ def group_results(results: Sequence[Result]) -> list[ResultGroup]:
     return sorted(groups, key=lambda group: (data.index(group.data), group.spec.scale))
 
 
-def _align(result: Result, first: Result) -> Result | None:
-    """Put the rows of `result` in the order of `first`, if both have the same faces and scale."""
-    if len({(r.spec.scale, r.spec.is_scored, r.store.count) for r in (result, first)}) > 1:
-        return None
-    if (result.names != first.names).any():
-        result = Result(result.store, result.names.argsort()[first.names.argsort().argsort()])
-    is_same = (result.names == first.names).all() and _agree(result, first, "source_crc")
-    return result if is_same else None
+def _have_same_faces(one: Result, other: Result) -> bool:
+    if (one.spec.scale, one.spec.is_scored) != (other.spec.scale, other.spec.is_scored):
+        return False
+    return np.array_equal(one.names, other.names) and _agree(one, other, "source_crc")
 
 
 def _agree(one: Result, other: Result, column: str) -> bool:
@@ -278,17 +243,14 @@ def _agree(one: Result, other: Result, column: str) -> bool:
 
 def _require_same_rules(one: Result, other: Result) -> None:
     mine, theirs = _list_rules(one), _list_rules(other)
-    differences = [
-        f"{key} {mine[key]} against {theirs[key]}"
-        for key in mine
-        if key in theirs and mine[key] != theirs[key]
-    ]
+    differing = [key for key in mine if key in theirs and mine[key] != theirs[key]]
+    differences = "; ".join(f"{key} {mine[key]} against {theirs[key]}" for key in differing)
     if not differences and one.has("small_crc") and other.has("small_crc"):
-        differences = [] if _agree(one, other, "small_crc") else ["their small faces differ"]
+        differences = "" if _agree(one, other, "small_crc") else "their small faces differ"
     if differences:
         raise Refused(
             f"{one.store.location} and {other.store.location} cannot be ranked together: "
-            f"{'; '.join(differences)}. Report on each one separately."
+            f"{differences}. Report on each one separately."
         )
 
 
@@ -305,38 +267,26 @@ def _list_rules(result: Result) -> dict[str, Any]:
     return rules | ({"identity embedding": spec.identity} if spec.identity else {})
 
 
-def _number_people(subjects: Array) -> Array:
-    numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(name, len(numbers)) for name in subjects.tolist()], int)
-
-
 def _name_data(firsts: list[Result]) -> list[str]:
     """Name each group by its faces' folder or store, with as much more as tells them apart."""
-
-    def name_briefly(result: Result) -> str:
-        return os.path.splitext(result.source.name)[0] or result.source.name
-
-    sources = {result.source: result for result in firsts}
-    distinct = _name_apart(
-        list(sources.values()),
-        name_briefly,
-        lambda result: f"{result.source.parent.name}/{name_briefly(result)}".lstrip("/"),
-        lambda result: str(result.source),
-    )
-    names = dict(zip(sources, distinct, strict=True))
+    names = _name_apart({first.source: _list_names(first.source) for first in firsts})
     # Arrays have no name, and a folder's faces can change between two runs.
-    repeats = Counter((result.source, result.spec.scale) for result in firsts)
+    repeats = Counter((first.source, first.spec.scale) for first in firsts)
     return [
-        names[result.source] + f" ({number})" * (repeats[result.source, result.spec.scale] > 1)
-        for number, result in enumerate(firsts, 1)
+        names[first.source] + (f" ({n})" if repeats[first.source, first.spec.scale] > 1 else "")
+        for n, first in enumerate(firsts, 1)
     ]
 
 
-def _name_apart(results: list[Result], *ways: Callable[[Result], str]) -> list[str]:
-    """Name each result by the first way that gives it a name of its own."""
-    names = list(map(ways[0], results))
-    for longer in ways[1:]:
-        repeats = Counter(names)
-        pairs = zip(names, results, strict=True)
-        names = [longer(result) if repeats[name] > 1 else name for name, result in pairs]
-    return names
+def _list_names(source: Location) -> list[str]:
+    stem = os.path.splitext(source.name)[0]
+    return [stem, f"{source.parent.name}/{stem}".lstrip("/"), str(source)]
+
+
+def _name_apart(choices: Mapping[_Thing, list[str]]) -> dict[_Thing, str]:
+    """Give each thing the first of its possible names that is no other's, or else the last."""
+    counts = Counter(name for names in choices.values() for name in set(names))
+    return {
+        thing: next((name for name in names if counts[name] == 1), names[-1])
+        for thing, names in choices.items()
+    }

@@ -47,8 +47,9 @@ def describe(group: ResultGroup) -> str:
         said = [
             f"{group.title}: {faces} of {pluralize(group.people, 'person', 'people')}, {origin}.",
             f"Scores: means over faces, on {CONVENTIONS[spec.convention]}{border}.",
-            *["At scale 1, bicubic is the input itself."] * (spec.scale == 1),
         ]
+        if spec.scale == 1:
+            said.append("At scale 1, bicubic is the input itself.")
         for better in "higher", "lower":
             if names := _list_scores(group, better):
                 said.append(f"{better.title()} is better for {', '.join(names)}.")
@@ -147,5 +148,6 @@ def _format_cells(group: ResultGroup, brief: bool) -> pd.DataFrame:
             add(name, [row.means.get(name) for row in rows], ".2f")
         add("faces/s", [row.faces_per_second for row in rows], ",.0f")
     add("missing", [row.missing or None for row in rows], ",")
-    headings, cells = zip(*[each for each in columns if any(each[1])] or columns[:1], strict=True)
+    filled = [(heading, cells) for heading, cells in columns if any(cells)]
+    headings, cells = zip(*(filled or columns[:1]), strict=True)
     return pd.DataFrame(cells, headings, [row.label for row in rows]).T
