@@ -1,4 +1,4 @@
-"""Results side by side: as a page, as a figure, or as a table for a spreadsheet or a paper."""
+"""Set results side by side in a page, a figure, or a table for a spreadsheet or a paper."""
 
 import os
 import re

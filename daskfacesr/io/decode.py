@@ -145,7 +145,8 @@ def _turn(pixels: Faces, orientation: int) -> Faces:
     cells = np.ascontiguousarray(np.atleast_3d(pixels))
     cells = cells.view(f"V{cells.shape[2]}")[..., 0]
     cells = cells.T if orientation > 4 else cells
-    down, across = (-1 if orientation in flips else 1 for flips in ((3, 4, 7, 8), (2, 3, 6, 7)))
+    down = -1 if orientation in (3, 4, 7, 8) else 1
+    across = -1 if orientation in (2, 3, 6, 7) else 1
     turned = cells[::down, ::across].copy()
     return turned.view(np.uint8).reshape(*turned.shape, *pixels.shape[2:])
 

@@ -79,7 +79,7 @@ class Metadata:
         while fields:
             with _trying_exiv2() as exiv2:
                 return _write_fields(exiv2, content, fields)
-            fields = _without_largest(fields)  # JPEG has room for 64 KiB of each kind
+            fields = _drop_largest(fields)  # JPEG has room for 64 KiB of each kind
         return content
 
 
@@ -93,8 +93,8 @@ def read_metadata(content: bytes, level: str, scale: int, sidecar: bytes = b"") 
     image, metadata = open_image(content, sidecar), Metadata()
     own, beside = _read_fields(content), _read_fields(sidecar)
     beside = {key: values for key, values in beside.items() if key.startswith("Xmp.")}
-    replaced = set(map(_top_field, beside))
-    found = {key: values for key, values in own.items() if _top_field(key) not in replaced} | beside
+    replaced = set(map(_find_root, beside))
+    found = {key: values for key, values in own.items() if _find_root(key) not in replaced} | beside
     for key, values in found.items():
         group, path = key.split(".", 2)[1:]
         names = re.findall(r"[\w-]+:\w+", f"{group}:{path}")
@@ -157,17 +157,17 @@ def _write_fields(exiv2: Any, content: bytes, fields: dict[str, list[Any]]) -> b
     return bytes(file.data())
 
 
-def _top_field(key: str) -> str:
+def _find_root(key: str) -> str:
     """Return the key of the outermost field that an XMP key is part of."""
     return re.split(r"[\[/]", key)[0]
 
 
-def _without_largest(fields: dict[str, list[Any]]) -> dict[str, list[Any]]:
+def _drop_largest(fields: dict[str, list[Any]]) -> dict[str, list[Any]]:
     sizes: Counter[str] = Counter()
     for key, values in fields.items():
-        sizes[_top_field(key)] += sum(len(key) + len(str(value)) for value in values)
+        sizes[_find_root(key)] += sum(len(key) + len(str(value)) for value in values)
     largest = max(sizes, key=sizes.__getitem__)
-    return {key: values for key, values in fields.items() if _top_field(key) != largest}
+    return {key: values for key, values in fields.items() if _find_root(key) != largest}
 
 
 def _update_sizes(metadata: Metadata, image: ImageFile, scale: int) -> None:

@@ -1,4 +1,4 @@
-"""The pictures of chosen faces, and a paper's grid of them: input, each method, and truth."""
+"""Read the pictures of chosen faces, and draw a paper's grid: input, each method, and truth."""
 
 import io
 import textwrap
@@ -53,8 +53,8 @@ def read_thumbnails(group: ResultGroup, rows: Array) -> dict[int, list[Thumbnail
     if not len(rows):
         return {}
     results = {label: result for label, result in group.results.items() if result.ok.any()}
-    restored = {label: result.images(rows) for label, result in results.items()}
-    given = next(filter(None, (result.given(rows) for result in results.values())), None)
+    restored = {label: result.read_images(rows) for label, result in results.items()}
+    given = next(filter(None, (result.read_given(rows) for result in results.values())), None)
     found = {}
     for position, row in enumerate(rows.tolist()):
         images = {label: each[position] for label, each in restored.items()}

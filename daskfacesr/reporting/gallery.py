@@ -1,4 +1,4 @@
-"""The page that `restore` writes: every picture before and after, with its faces beside it.
+"""Write the page of `restore`: every picture before and after, with its faces beside it.
 
 A browser may be unable to reach or to show an original, so the page has a sheet for each picture.
 That is one small JPEG with no metadata, which has the original on its left half and the result on

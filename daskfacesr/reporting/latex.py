@@ -1,4 +1,4 @@
-"""The table of scores for pdfLaTeX's `article`, laid out so that it fits the page unscaled.
+"""Write the table of scores for pdfLaTeX's `article`, so that it fits the page unscaled.
 
 Every text is set in a box of known width. Widths are counted in digits, about half an em each.
 """
@@ -23,7 +23,7 @@ _WIDTHS = (
     | dict.fromkeys(digits, 1.0)
     | dict.fromkeys(" .,()fijlrt", 0.8)
 )
-"""Upper bounds. No other character is wider than 2.1."""
+"""These widths are upper bounds. No other character is wider than 2.1."""
 _ESCAPES = (
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {character: f"${character}$" for character in "<>|"}

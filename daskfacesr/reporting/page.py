@@ -1,4 +1,4 @@
-"""The report as one HTML page that needs no other file.
+"""Write the report as one HTML page that needs no other file.
 
 Its charts are SVG, the same size for forty faces or a million. Users' labels never reach
 matplotlib: the page sets them beside the chart, as text.

@@ -1,4 +1,4 @@
-"""Finished results, sorted into groups of the same faces and scale, and ranked within each."""
+"""Sort finished results into groups of the same faces and scale, and rank them within each."""
 
 import os
 from collections import Counter
@@ -79,10 +79,10 @@ class Result:
     def column(self, name: str) -> Array:
         return self.store.column(name)[self._order]
 
-    def images(self, rows: Array) -> Images:
+    def read_images(self, rows: Array) -> Images:
         return self.store.take(self._order[rows]).images
 
-    def given(self, rows: Array) -> list[tuple[Faces, Faces]]:
+    def read_given(self, rows: Array) -> list[tuple[Faces, Faces]]:
         """Return each row's input and truth, if any. The list is empty if they have changed."""
         faces = self._read_unchanged("input", "source_crc", rows)
         if self.has("small_crc"):

@@ -1,4 +1,4 @@
-"""The table of scores as CSV, Markdown, HTML and terminal text. Labels stay text in each."""
+"""Write the table of scores as CSV, Markdown and terminal text. Labels stay text in each."""
 
 import re
 from collections.abc import Sequence
