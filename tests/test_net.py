@@ -11,8 +11,7 @@ import torch
 
 import daskfacesr
 from daskfacesr.errors import RunFailed
-from daskfacesr.evaluate.metrics import consistency, psnr
-from daskfacesr.imaging.arrays import Size
+from daskfacesr.evaluate.metrics import measure_consistency, psnr
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.methods.method import Pairs
@@ -50,7 +49,7 @@ def test_a_short_fit_beats_residue_in_8_bits_and_keeps_to_its_input(trained, mod
     assert psnr(restored, unseen).mean() > psnr(model(small), unseen).mean() + 0.2
     # The network alone: the model blends a doubted face with bicubic, which is not consistent.
     unblended = Net().bind(trained[0].arrays)(small)
-    assert consistency(unblended, small, BOX.operator(Size(56, 44))).max() < 0.3
+    assert measure_consistency(unblended, small, BOX).max() < 0.3
 
 
 @pytest.mark.parametrize(("degradation", "members"), [(BOX, 1), (MIXED, 2)])

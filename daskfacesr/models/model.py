@@ -205,14 +205,6 @@ class Model:
         images = cover(colors, large := Size(*shape[1:3]))
         return (images if alpha is None else with_alpha(images, cover(alpha, large))).reshape(shape)
 
-    def unlikeness(self, small: Faces) -> Array:
-        """Return how unlike the bank each face is, where a typical bank face scores 1."""
-        if not self.large_size:
-            raise Refused(
-                "This model has no bank for a face to be unlike. Use one fitted on a bank."
-            )
-        return self.restore(small).columns["unlikeness"]
-
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the bound restorer, whose ONNX Runtime session cannot be pickled."""
         return {spec.name: getattr(self, spec.name) for spec in fields(self)}
@@ -236,9 +228,9 @@ class Model:
         if not in_color:
             return Restored(with_chroma(images, faces), columns)
         if faces.ndim == 3:
-            return Restored(_to_grey(images), columns)
+            return Restored(luminance(images), columns)
         for row in np.flatnonzero([is_grey(face) for face in faces]):
-            images[row] = _to_grey(images[row])[..., None]
+            images[row] = luminance(images[row, None])[0, ..., None]
         return Restored(images, columns)
 
     def _restore_alpha(self, alpha: Faces, hints: Hints, weights: Array, large: Size) -> Faces:
@@ -332,8 +324,3 @@ class Model:
 
 def _is_storable(values: object) -> bool:
     return isinstance(values, np.ndarray) and values.ndim > 0 and values.dtype.kind in "biuf"
-
-
-def _to_grey(images: Faces) -> Faces:
-    """Return the luminance of RGB images, a few lines at a time, since one image can be huge."""
-    return luminance(images.reshape(-1, 1, *images.shape[-2:])).reshape(images.shape[:-1])

@@ -37,7 +37,8 @@ def make_network(members: int, blocks: int, channels: int, pairs: Pairs) -> Alig
     else:
         enlarge = [_invert_smoothly(matrix, pairs.scale) for matrix in reduce]
         network = AlignedNetwork(members, level, enlarge, reduce)
-    return draw_weights(network, pairs.degradation.seed)
+    draw_weights(network, pairs.degradation.seed)
+    return network
 
 
 def fit_aligned(

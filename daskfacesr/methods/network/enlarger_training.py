@@ -33,10 +33,11 @@ def fit_enlarger(
     path: Path | None,
 ) -> bytes:
     """Train from the weights `start`, or random ones, on RGB pictures. Return the ONNX graph."""
-    scale = degradation.scale
-    network = draw_weights(Enlarger(scale), schedule.seed)
+    scale, network = degradation.scale, Enlarger(degradation.scale)
     if start:
         network.start_from(start)
+    else:
+        draw_weights(network, schedule.seed)
     # The crops' sides are odd and even, and none is more than most pictures can fill.
     typical = np.median([picture.size[::-1] for picture in pictures], axis=0) // scale
     shapes = np.minimum(_SHAPES * 4 // max(4, scale), typical).astype(int).tolist()

@@ -5,7 +5,7 @@ learned layers in a part named `learned`, which is the part that an export may p
 """
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +19,6 @@ YCC = np.array([[0.299, 0.587, 0.114], [-0.169, -0.331, 0.5], [0.5, -0.419, -0.0
 """The matrix from RGB to luminance and two chroma channels."""
 FAST_TYPE = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 """bfloat16 is twice as fast where the processor has it, and slower elsewhere."""
-Network = TypeVar("Network", bound=nn.Module)
 
 
 def tensor(values: Array) -> Tensor:
@@ -28,13 +27,12 @@ def tensor(values: Array) -> Tensor:
     return copy.contiguous(memory_format=torch.channels_last) if copy.ndim == 4 else copy
 
 
-def draw_weights(network: Network, seed: int) -> Network:
+def draw_weights(network: nn.Module, seed: int) -> None:
     """Draw anew, from `seed` alone, the layers that do not start at zero."""
     random = np.random.default_rng(seed)
     for layer in network.modules():
         if isinstance(layer, Layer) and (kernel := layer.weight.detach()).any():
             kernel.copy_(tensor(random.uniform(-1, 1, kernel.shape) / kernel[0].numel() ** 0.5))
-    return network
 
 
 class Layer(nn.Conv2d):
