@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from daskfacesr.errors import Refused
-from daskfacesr.evaluate.copies import copied, photos, signatures
+from daskfacesr.evaluate.copies import copied, number_photos, signatures
 from daskfacesr.evaluate.subjects import assign_folds
 from daskfacesr.imaging.arrays import strings
 from daskfacesr.io.samples import orl_files
@@ -36,19 +36,19 @@ def test_a_face_saved_again_is_recognised_mirrored_or_not(faces, kind, quality):
 
 def test_different_photos_of_one_person_are_not_copies(faces, bank):
     for collection in faces, bank, faces // 4:
-        assert len(set(photos(signatures(collection)))) == len(collection)
+        assert len(set(number_photos(signatures(collection)))) == len(collection)
     assert not copied(signatures(saved(faces[::2], quality=40)), signatures(faces[1::2])).any()
 
 
 def test_a_photo_with_very_many_copies_is_one_photo(faces):
     twice = [saved(faces[:1], quality=quality) for quality in (20, 90)]
     many = np.concatenate([np.repeat(np.concatenate(twice), 30, axis=0), faces[1:3]])
-    assert photos(signatures(many)).tolist() == [0] * 60 + [1, 2]
+    assert number_photos(signatures(many)).tolist() == [0] * 60 + [1, 2]
 
 
 def test_blank_faces_and_empty_batches_are_compared(faces):
     blank = np.stack([np.full_like(faces[0], level) for level in (0, 0, 128)])
-    assert photos(signatures(blank)).tolist() == [0, 0, 1]
+    assert number_photos(signatures(blank)).tolist() == [0, 0, 1]
     assert copied(signatures(faces[:0]), signatures(faces)).shape == (0,)
     assert not copied(signatures(blank), signatures(faces[:0])).any()
 

@@ -1,5 +1,6 @@
 """What must hold for every method."""
 
+import pickle
 from itertools import product
 
 import numpy as np
@@ -49,7 +50,8 @@ def test_a_saved_model_restores_each_face_alone_as_in_a_batch(
     truth = bank[::8] if method in HOLISTIC else unseen
     assert gain_over_nearest_neighbour(fitted, Degradation("box", 4)(truth), truth) > 0.5
     loaded = daskfacesr.load_model(tmp_path / "m.zarr")
-    assert (loaded(small) == restored).all()
+    sent = pickle.loads(pickle.dumps(loaded))  # as a worker gets it
+    assert (sent(small) == restored).all()
     faces = np.concatenate([tinted(small), tinted(small // 4)[:, ::-1]])
     together = loaded.restore(faces)
     for rows in slice(5, 6), slice(43, 50):
@@ -100,12 +102,11 @@ def test_flat_faces_and_poor_banks_give_finite_numbers(method, kind, bank):
 
 
 @bank_methods
-def test_leave_one_out_is_a_fit_without_the_person(method, bank, unseen, client, tmp_path):
+def test_leave_one_out_is_a_fit_without_the_person(method, bank, unseen, request, tmp_path):
     # The person comes last in the name, so each person's photos fall in different chunks.
-    faces, names = (
-        bank[::25].copy(),
-        [f"{photo}_{person}.png" for photo in "ab" for person in range(4)],
-    )
+    faces = bank[::25].copy()
+    names = [f"{photo}_{person}.png" for photo in "ab" for person in range(4)]
+    client = request.getfixturevalue("client") if method == "residue" else None
 
     def run(label):
         output = tmp_path / f"{label}.zarr"

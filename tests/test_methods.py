@@ -18,7 +18,7 @@ from daskfacesr.methods.liu import Liu
 from daskfacesr.methods.method import Pairs
 from daskfacesr.methods.position_patches import Sparse
 from daskfacesr.methods.residue import Residue
-from daskfacesr.methods.solvers.linear import flat, leading_components, principal_components
+from daskfacesr.methods.solvers.linear import find_components, flat, leading_components
 from daskfacesr.methods.tlcr import Tlcr
 from tests import oracle
 from tests.samples import farthest
@@ -138,7 +138,7 @@ def test_residue_gives_a_face_the_same_pixels_in_any_place_of_any_batch(bank):
 
 
 def test_leading_components_are_the_first_principal_ones(bank):
-    quick, exact = leading_components(flat(bank), 8), principal_components(flat(bank)).first(8)
+    quick, exact = leading_components(flat(bank), 8), find_components(flat(bank)).first(8)
     assert quick.energy == pytest.approx(exact.energy, rel=1e-3)
     assert np.abs(np.vecdot(quick.axes.T, exact.axes.T)) == pytest.approx(1, abs=1e-2)
 

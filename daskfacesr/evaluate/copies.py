@@ -1,4 +1,4 @@
-"""Recognising a face that was saved again, with loss, mirrored or not.
+"""Recognise a face that was saved again, with loss, mirrored or not.
 
 Lossy coding moves every part of a picture a little. Another photo from the same sitting moves
 some part, such as the mouth, a lot. So thumbnails are compared by their largest difference.
@@ -44,9 +44,10 @@ def signatures(grey: Faces) -> Array:
         thumbnails = bicubic(size, Size(_SIDE, _SIDE))(batch).astype(np.float64)
         twists = np.diff(np.diff(batch.astype(np.int16), axis=1), axis=2)
         grain = np.count_nonzero(np.abs(twists) > 1, axis=(1, 2)) * 255 // size.pixels
-        plain = np.column_stack([_outline(thumbnails), thumbnails.std(axis=(1, 2)), grain])
-        scrambled = thumbnails.reshape(len(batch), -1) @ _scrambler() * _STEPS_A_LEVEL
-        return np.column_stack([to_uint8(plain), np.rint(scrambled).astype(int).astype(np.uint8)])
+        outline, spread = _measure_outline(thumbnails), thumbnails.std(axis=(1, 2))
+        scrambled = thumbnails.reshape(len(batch), -1) @ _make_scrambler() * _STEPS_A_LEVEL
+        remainders = np.rint(scrambled).astype(int).astype(np.uint8)
+        return np.column_stack([to_uint8(np.column_stack([outline, spread, grain])), remainders])
 
     if not len(grey):
         return np.empty((0, SIGNATURE_BYTES), np.uint8)
@@ -60,7 +61,7 @@ def copied(signatures: Array, bank_signatures: Array) -> Array:
     return mask
 
 
-def photos(signatures: Array) -> Array:
+def number_photos(signatures: Array) -> Array:
     """Return a number for each face, which it shares with its copies and no others."""
     photo = np.arange(len(signatures))
     # A face is set beside its nearest few only, which can leave a much-copied photo in several
@@ -100,7 +101,7 @@ def _find_matches(signatures: Array, bank: Array) -> tuple[Array, Array]:
     return rows, bank_rows
 
 
-def _outline(thumbnails: Array) -> Array:
+def _measure_outline(thumbnails: Array) -> Array:
     """Return the lowest cosine coefficients, in grey levels, less the signs that mirrors turn."""
     waves = np.cos(np.pi * np.arange(_WAVES)[:, None] * (np.arange(_SIDE) + 0.5) / _SIDE)
     waves /= np.linalg.norm(waves, axis=1, keepdims=True) * np.sqrt(_SIDE)
@@ -112,7 +113,7 @@ def _outline(thumbnails: Array) -> Array:
 
 
 @cache
-def _scrambler() -> Array:
+def _make_scrambler() -> Array:
     """Return a fixed rotation of thumbnails. Mirroring one negates the second half."""
     hadamard = (-1.0) ** np.bitwise_count(np.arange(_HALF)[:, None] & np.arange(_HALF))
     signs = (-1.0) ** np.unpackbits(np.frombuffer(hashlib.sha256().digest(), np.uint8), count=_HALF)
@@ -125,7 +126,7 @@ def _is_same(first: Array, second: Array) -> Array:
     one, other = first[:, _REMAINDERS:], second[:, _REMAINDERS:]
     mirrored = np.column_stack([other[:, :_HALF], -other[:, _HALF:]])
     gaps = np.stack([one - other, one - mirrored]).view(np.int8) / np.float32(_STEPS_A_LEVEL)
-    largest = np.abs(gaps @ _scrambler().T.astype(np.float32)).max(axis=2)
+    largest = np.abs(gaps @ _make_scrambler().T.astype(np.float32)).max(axis=2)
     largest[np.vecdot(gaps, gaps) > 2 * _HALF * _WRAPPED**2] = np.inf
     smoother, grainier = np.sort([first[:, _GRAIN], second[:, _GRAIN]], axis=0)
     ruin = np.maximum(0, _RUINED - (smoother + 1.0) / (grainier + 1.0))

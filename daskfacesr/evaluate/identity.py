@@ -87,7 +87,7 @@ class Embedding:
 
 @lru_cache(maxsize=1)
 def load_embedding(onnx: bytes) -> Embedding:
-    """Load it once in each process."""
+    """Load an embedding once in each process."""
     return Embedding(onnx)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from daskfacesr.console import log, pluralize
 from daskfacesr.errors import Refused
-from daskfacesr.evaluate.copies import join_linked, photos
+from daskfacesr.evaluate.copies import join_linked, number_photos
 from daskfacesr.imaging.arrays import Array, strings
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
@@ -48,7 +48,7 @@ def relabel(names: Array, stored: Array, pattern: str | None) -> Array:
 
 
 def require_match(names: Sequence[str], pattern: str | None) -> None:
-    """A pattern with a typo would let a person's other photos into their own leave-one-out fit."""
+    """Refuse a pattern that matches nothing: a typo would let people into their own fit."""
     if (compiled := compile_subjects(pattern)) and not any(map(compiled.search, names)):
         raise Refused(f"--subjects '{pattern}' matches no name, such as {names[0]}. Correct it.")
 
@@ -60,7 +60,7 @@ def announce_people(what: str, faces: int, people: int) -> None:
 def _number_people(subjects: Array, signatures: Array) -> Array:
     """Number the people by first appearance. Two who share a photo are one person."""
     firsts = []
-    for labels in np.asarray(subjects).tolist(), photos(signatures):
+    for labels in np.asarray(subjects).tolist(), number_photos(signatures):
         _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
         firsts.append(first[inverse])
     # Each face is linked to the first face of its person, and to the first copy of its photo.

@@ -40,7 +40,7 @@ def align(photo: Faces, landmarks: Array, size: Size) -> Faces:
     height, width = photo.shape[:2]
     if not ((landmarks >= 0) & (landmarks <= (width, height))).all():
         raise BadImage(f"its landmarks lie outside the {width}x{height} photo")
-    found, wanted = _triangle(landmarks), _triangle(template(size, len(landmarks)))
+    found, wanted = _make_triangle(landmarks), _make_triangle(template(size, len(landmarks)))
     if np.linalg.det(found[1:] - found[0]) < 0:
         found = found[[1, 0, 2]]  # the mouth shows that "left" meant the person's left
     to_photo = np.linalg.solve(np.column_stack([wanted, np.ones(3)]), found).T
@@ -83,7 +83,7 @@ def _prepare_tilts() -> tuple[Array, ...]:
     return fine, coarse, rows * TILT_SIDE + columns, np.sqrt((1 - abs(grid) ** 2).clip(0)), shifts
 
 
-def _triangle(points: Array) -> Array:
+def _make_triangle(points: Array) -> Array:
     """Give two eyes a third corner at a right angle, which makes the affine map a similarity."""
     if len(points) == 3:
         return points

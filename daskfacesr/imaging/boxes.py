@@ -162,14 +162,14 @@ def paste_face(photo: Faces, face: Faces, window: Window, box: Box, scale: int) 
     x, y, width, height = map(float, box[:4])
     down = _fade(window.top, window.height, y, height, photo.shape[0] // scale, scale)
     across = _fade(window.left, window.width, x, width, photo.shape[1] // scale, scale)
-    covered = _colours(photo[window.enlarged(scale).slices])
+    covered = _view_colours(photo[window.enlarged(scale).slices])
     for rows in split_rows(len(down), _BAND_PIXELS // len(across)):  # a face can fill the photo
         under = covered[rows]
-        change = _colours(face[rows])[..., : under.shape[2]].astype(np.float32) - under
+        change = _view_colours(face[rows])[..., : under.shape[2]].astype(np.float32) - under
         under[...] = to_uint8(under + change * np.outer(down[rows], across)[..., None])
 
 
-def _colours(image: Faces) -> Faces:
+def _view_colours(image: Faces) -> Faces:
     """Return a view of the one or three channels that are not alpha."""
     return np.atleast_3d(image)[..., :3]
 

@@ -81,7 +81,7 @@ class Degradation:
 
     def operator(self, large: Size) -> Separable:
         """Return the linear part, A in Ma et al.'s eq. 7. `mixed` is represented by `box`."""
-        return _operator(self.name, self.scale, large)
+        return _make_operator(self.name, self.scale, large)
 
     def __call__(self, faces: Faces) -> Faces:
         """Reduce a uint8 batch whose sides are multiples of the scale."""
@@ -130,12 +130,12 @@ class Degradation:
 
 
 @lru_cache(maxsize=32)
-def _operator(name: str, scale: int, large: Size) -> Separable:
+def _make_operator(name: str, scale: int, large: Size) -> Separable:
     kind = BlockMean if name in ("box", "mixed") else Separable
-    return kind(*(_axis_operator(name, scale, length) for length in large))
+    return kind(*(_make_taps(name, scale, length) for length in large))
 
 
-def _axis_operator(name: str, scale: int, length: int) -> Array | Taps:
+def _make_taps(name: str, scale: int, length: int) -> Array | Taps:
     starts = np.arange(0, length, scale)[:, None]
     match name:
         case "box" | "mixed":

@@ -1,4 +1,4 @@
-"""Recognising the same pixels again."""
+"""Recognise the same pixels again."""
 
 import hashlib
 from typing import Any
@@ -10,22 +10,19 @@ from daskfacesr.imaging.arrays import Array, Faces
 
 
 def checksums(faces: Faces | list[Faces]) -> Array:
-    """A CRC-32 per face: tells whether a given row has changed."""
+    """Return a CRC-32 for each face, which tells whether a given row has changed."""
     rows: Any = map(np.ascontiguousarray, faces)
     return np.fromiter(map(crc32, rows), np.uint32, len(faces))
 
 
 def fingerprints(grey: Faces) -> Array:
-    """64 bits per face, shared with its mirror image: finds duplicates among millions."""
-    prints = np.empty(len(grey), np.uint64)
-    for row, face in enumerate(grey):
-        first = min(face.tobytes(), face[:, ::-1].tobytes())
-        prints[row] = _hash64(first)
-    return prints
+    """Return 64 bits for each face, shared with its mirror image, as the first models held."""
+    firsts = (min(face.tobytes(), face[:, ::-1].tobytes()) for face in grey)
+    return np.fromiter(map(_hash64, firsts), np.uint64)
 
 
 def person_prints(names: Array, subjects: Array) -> Array:
-    """64 bits for each person who was named as one, so that a model need not hold names."""
+    """Return 64 bits for each person named as one, so that a model need not hold names."""
     named = set(subjects[subjects != names].tolist())
     return np.array(sorted(_hash64(subject.encode()) for subject in named), np.uint64)
 

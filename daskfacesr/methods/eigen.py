@@ -8,7 +8,7 @@ import numpy as np
 from daskfacesr.imaging.arrays import Faces, map_batches
 from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
-from daskfacesr.methods.solvers.linear import fit_ridge, flat, principal_components
+from daskfacesr.methods.solvers.linear import find_components, fit_ridge, flat
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Eigen(Method):
     variance: float = parameter(0.99, "share of the small faces' variance kept", 0.01, 1)
 
     def fit(self, pairs: Pairs) -> Arrays:
-        parts = principal_components(flat(pairs.small))
+        parts = find_components(flat(pairs.small))
         energy = np.cumsum(parts.energy)
         parts = parts.first(int((energy < self.variance * parts.energy.sum()).sum()) + 1)
         return {

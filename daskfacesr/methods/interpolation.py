@@ -11,6 +11,8 @@ from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, map_bat
 from daskfacesr.imaging.resample import Separable, bicubic_matrix, keys_taps, to_uint8
 from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
 
+_Phase = tuple[int, int]
+"""A pixel's row and column within each 2x2 cell of the doubled grid."""
 _DIAGONAL = np.array([(-1, -1), (-1, 1), (1, -1), (1, 1)])
 _AXIAL = np.array([(-1, 0), (0, -1), (0, 1), (1, 0)])
 
@@ -43,10 +45,7 @@ class Spline(Bicubic):
     def matrix(self, small: int, large: int) -> Array:
         from scipy.ndimage import zoom  # slow to import, and `--help` imports this module
 
-        responses = np.stack(
-            [zoom(pixel, large / small, mode="nearest", grid_mode=True) for pixel in np.eye(small)],
-            axis=1,
-        )
+        responses = zoom(np.eye(small), (large / small, 1), mode="nearest", grid_mode=True)
         # The tails never reach zero, and would become slow subnormal numbers in float32.
         return np.where(np.abs(responses) < 1e-9, 0, responses)
 
@@ -74,15 +73,8 @@ class Nedi(Method):
     def _enlarge(self, scale: int, faces: Faces) -> Faces:
         small, doublings = Size.of(faces), ceil(log2(scale))
         # Doubling keeps known pixels on its own grid; this moves them to centred positions.
-        centre = Separable(
-            *(
-                keys_taps(
-                    ((np.arange(side * scale) + 0.5) / scale - 0.5) * 2**doublings,
-                    side * 2**doublings,
-                )
-                for side in small
-            )
-        )
+        places = (((np.arange(side * scale) + 0.5) / scale - 0.5) * 2**doublings for side in small)
+        centre = Separable(*map(keys_taps, places, small.enlarged(2**doublings)))
 
         def restore(batch: Faces) -> Faces:
             images = batch.astype(np.float64)
@@ -101,17 +93,11 @@ class Nedi(Method):
         self._fill(grid, _AXIAL, known=[(0, 0), (1, 1)], wanted=[(0, 1), (1, 0)])
         return grid[:, 2 * margin : -2 * margin, 2 * margin : -2 * margin]
 
-    def _fill(
-        self,
-        grid: Array,
-        offsets: Array,
-        known: list[tuple[int, int]],
-        wanted: list[tuple[int, int]],
-    ) -> None:
+    def _fill(self, grid: Array, offsets: Array, known: list[_Phase], wanted: list[_Phase]) -> None:
         """Predict pixels from four neighbours, as known pixels follow from theirs twice as far."""
         height, width = grid.shape[1] // 2 - 2, grid.shape[2] // 2 - 2
 
-        def plane(phase: tuple[int, int], offset: Array) -> Array:
+        def plane(phase: _Phase, offset: Array) -> Array:
             top, left = 2 + offset + phase
             return grid[:, top::2, left::2][:, :height, :width]
 
@@ -140,6 +126,6 @@ class Nedi(Method):
             plane(phase, here)[:] = value.clip(0, 255)
 
     def _band(self, length: int, shift: int) -> Array:
-        """Sums the known samples near each wanted one; `shift` is their offset on the fine grid."""
+        """Sum the known samples near each wanted one; `shift` is their offset on the fine grid."""
         distance = 2 * (np.arange(length) - np.arange(length)[:, None]) + shift
         return (np.abs(distance) < 2 * self.window).astype(np.float64)

@@ -8,12 +8,7 @@ import numpy as np
 from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
 from daskfacesr.imaging.resample import Separable, bicubic_matrix, to_uint8
 from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
-from daskfacesr.methods.solvers.linear import (
-    fit_ridge,
-    flat,
-    principal_components,
-    squared_distances,
-)
+from daskfacesr.methods.solvers.linear import find_components, fit_ridge, flat, squared_distances
 from daskfacesr.methods.solvers.patches import BATCH, list_patches
 
 
@@ -31,7 +26,7 @@ class Liu(Method):
     sweeps: int = parameter(3, "updates of the Markov network; 0 gives the global face", 0, 100)
 
     def fit(self, pairs: Pairs) -> Arrays:
-        parts = principal_components(flat(pairs.small))
+        parts = find_components(flat(pairs.small))
         # The most probable face under the bank's Gaussian is a ridge regression on these scores.
         design, basis, inflation = fit_ridge(parts, pairs.large, self.ridge * len(pairs))
         # A bank face's residue is that of the model fitted without it, as a new face's would be.

@@ -8,8 +8,8 @@ import numpy as np
 from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
 from daskfacesr.imaging.resample import Separable, to_uint8
 from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
-from daskfacesr.methods.solvers.linear import flat, nearest, principal_components, squared_distances
-from daskfacesr.methods.solvers.patches import BATCH, by_position, embedding_weights
+from daskfacesr.methods.solvers.linear import find_components, flat, nearest, squared_distances
+from daskfacesr.methods.solvers.patches import BATCH, by_position, solve_embedding
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Lph(Method):
     def fit(self, pairs: Pairs) -> Arrays:
         small, large = flat(pairs.small), flat(pairs.large)
         mean = large.mean(axis=0)
-        features = self._preserving_features(large)
+        features = self._project(large)
         decoder = np.linalg.pinv(features) @ (large - mean)
 
         distances = squared_distances(small, small)
@@ -58,7 +58,7 @@ class Lph(Method):
         reduce = Separable(arrays["reduce_rows"], arrays["reduce_columns"])
 
         def blend(patches: Array, small: Array, large: Array) -> Array:
-            return embedding_weights(patches, small, self.neighbors, 0.01) @ large
+            return solve_embedding(patches, small, self.neighbors, 0.01) @ large
 
         def restore(batch: Faces) -> Faces:
             kernel = np.exp(-squared_distances(flat(batch), bank) / arrays["width"])
@@ -75,9 +75,9 @@ class Lph(Method):
     def memory(self, count: int, large: Size, scale: int) -> int:
         return 56 * count * large.pixels + 64 * count**2
 
-    def _preserving_features(self, large: Array) -> Array:
-        """The projections of the bank that vary least between neighbouring faces."""
-        parts = principal_components(large)
+    def _project(self, large: Array) -> Array:
+        """Return the projections of the bank that vary least between neighbouring faces."""
+        parts = find_components(large)
         # LPP is singular without a PCA first, and picks noise if that PCA keeps everything.
         scores = parts.first(round(1.1 * self.features)).scores
         distances = squared_distances(scores, scores)

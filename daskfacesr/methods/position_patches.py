@@ -10,7 +10,7 @@ from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
 from daskfacesr.imaging.resample import to_uint8
 from daskfacesr.methods.method import Arrays, Method, Pairs, Restorer, parameter
 from daskfacesr.methods.solvers.linear import squared_distances
-from daskfacesr.methods.solvers.patches import BATCH, affine_weights, by_position, embedding_weights
+from daskfacesr.methods.solvers.patches import BATCH, by_position, solve_affine, solve_embedding
 
 _STEP = 0.02  # ADMM's rho: affects how fast the codes converge, not where to
 _RELAXATION = 1.7
@@ -50,7 +50,7 @@ class Lcr(PositionPatches):
         distances = squared_distances(patches, small)
         # The constant only matters where the whole bank equals the patch.
         penalty = self.tau * distances + (1e-6 * distances.sum(axis=1, keepdims=True) + 1e-6)
-        return affine_weights(patches, small, 1 / penalty) @ large
+        return solve_affine(patches, small, 1 / penalty) @ large
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Neighbor(PositionPatches):
     ridge: float = parameter(3e-4, "regulariser, as a share of the Gram trace", 1e-9, 1e3)
 
     def blend(self, patches: Array, small: Array, large: Array) -> Array:
-        return embedding_weights(patches, small, self.neighbors, self.ridge) @ large
+        return solve_embedding(patches, small, self.neighbors, self.ridge) @ large
 
 
 @dataclass(frozen=True)

@@ -94,15 +94,9 @@ class SvdPooled(Method):
 
     def fit(self, pairs: Pairs) -> Arrays:
         reduce = pairs.degradation.operator(pairs.large_size)
-        return {
-            "small": pairs.small,
-            "rows": map_batches(
-                lambda faces: _measure_moments(faces, reduce.rows), 64, pairs.large
-            ),
-            "columns": map_batches(
-                lambda faces: _measure_moments(faces.mT, reduce.columns), 64, pairs.large
-            ),
-        }
+        rows = map_batches(partial(_measure_moments, reduce.rows), 64, pairs.large)
+        columns = map_batches(partial(_measure_moments, reduce.columns), 64, pairs.large.mT)
+        return {"small": pairs.small, "rows": rows, "columns": columns}
 
     def bind(self, arrays: Arrays) -> Restorer:
         bank = flat(arrays["small"])
@@ -124,7 +118,7 @@ class SvdPooled(Method):
         return np.linalg.inv(pooled[..., :side] + self.ridge * np.eye(side)) @ pooled[..., side:]
 
 
-def _measure_moments(faces: Faces, reduce: Array) -> Array:
+def _measure_moments(reduce: Array, faces: Faces) -> Array:
     """Return the mean products of each face's reduced columns with those and its full ones."""
     reduced = reduce @ faces
     return reduced @ np.concatenate([reduced, faces], axis=1).mT / faces.shape[2]

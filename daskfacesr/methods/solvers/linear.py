@@ -39,7 +39,7 @@ def flat(faces: Array, dtype: type = np.float64) -> Array:
     return faces.reshape(len(faces), prod(faces.shape[1:])).astype(dtype)
 
 
-def principal_components(rows: Array) -> Components:
+def find_components(rows: Array) -> Components:
     """Return every component with real energy; a bank of identical faces has none."""
     mean = rows.mean(axis=0)
     centred = rows - mean
@@ -52,17 +52,17 @@ def principal_components(rows: Array) -> Components:
 
 
 def leading_components(rows: Array, count: int) -> Components:
-    """Return `principal_components(rows).first(count)`, in time linear in the size of `rows`."""
+    """Return `find_components(rows).first(count)`, in time linear in the size of `rows`."""
     width = 3 * count + 8
     if 4 * width >= min(rows.shape):
-        return principal_components(rows.astype(np.float64)).first(count)
+        return find_components(rows.astype(np.float64)).first(count)
     mean = rows.mean(axis=0, dtype=np.float64)
     centred = np.subtract(rows, mean, dtype=np.float32)
     # Subspace iteration. The spare directions make the wanted ones converge in a few rounds.
     span = np.random.default_rng(0).standard_normal((len(mean), width), np.float32)
     for _ in range(_ROUNDS):
         span = np.linalg.qr(centred.T @ (centred @ span))[0]
-    within = principal_components((centred @ span).astype(np.float64)).first(count)
+    within = find_components((centred @ span).astype(np.float64)).first(count)
     return within._replace(mean=mean, axes=span @ within.axes)
 
 

@@ -13,7 +13,7 @@ BATCH = 256
 _CACHED_WEIGHTS = 1 << 15
 
 
-def patch_starts(length: int) -> list[int]:
+def list_starts(length: int) -> list[int]:
     """Start a patch every STRIDE pixels, and one flush with the end."""
     return [*range(0, length - PATCH, STRIDE), length - PATCH]
 
@@ -23,7 +23,7 @@ def list_patches(small: Size, scale: int, hann: bool = False) -> list[tuple[Regi
     side = PATCH * scale
     taper = np.hanning(side + 2)[1:-1] if hann else np.ones(side)
     weight, total, found = np.outer(taper, taper), np.zeros(small.enlarged(scale)), []
-    for top, left in product(*map(patch_starts, small)):
+    for top, left in product(*map(list_starts, small)):
         patch = slice(top, top + PATCH), slice(left, left + PATCH)
         found.append((patch, scale_region(patch, scale)))
         total[scale_region(patch, scale)] += weight
@@ -43,7 +43,7 @@ def by_position(
     return out
 
 
-def affine_weights(patches: Array, bank: Array, freedom: Array) -> Array:
+def solve_affine(patches: Array, bank: Array, freedom: Array) -> Array:
     """Return the sum-to-one w that minimises |patch - w @ bank|^2 + sum(w^2 / freedom).
 
     That is the M x M system (ZZ' + diag(1 / freedom)) w = 1 with Z = bank - patch. Written as
@@ -63,9 +63,9 @@ def affine_weights(patches: Array, bank: Array, freedom: Array) -> Array:
     return weights.astype(np.float32)
 
 
-def embedding_weights(patches: Array, bank: Array, neighbors: int, ridge: float) -> Array:
+def solve_embedding(patches: Array, bank: Array, neighbors: int, ridge: float) -> Array:
     """Return locally linear embedding weights on the nearest patches, with a relative ridge."""
     distances = squared_distances(patches, bank)
     chosen = nearest(distances, neighbors)
     trace = (distances * chosen).sum(axis=1, keepdims=True)
-    return affine_weights(patches, bank, chosen / (ridge * trace + 1e-4))
+    return solve_affine(patches, bank, chosen / (ridge * trace + 1e-4))

@@ -18,7 +18,7 @@ from daskfacesr.imaging.arrays import Array, Faces, Region, Size, pick_evenly, s
 from daskfacesr.imaging.resample import levels
 from daskfacesr.methods.method import Arrays
 from daskfacesr.methods.solvers.guards import soften
-from daskfacesr.methods.solvers.patches import PATCH, STRIDE, patch_starts
+from daskfacesr.methods.solvers.patches import PATCH, STRIDE, list_starts
 
 _BATCH = 360  # no power of two, whose rows would compete for the same cache lines
 _EXAMPLES = 384
@@ -27,7 +27,7 @@ _STEPS_A_LEVEL = 2
 
 
 class TileMap:
-    """Sums overlapping patch maps into tiles, so that no overlap is computed twice."""
+    """The maps of overlapping patches are summed into tiles, so no overlap is computed twice."""
 
     def __init__(self, small: Size, scale: int, rings: int) -> None:
         self.small, self.scale, self.rings, self.side = small, scale, rings, STRIDE * scale
@@ -71,7 +71,7 @@ class TileMap:
 
 def _place_contexts(length: int, rings: int) -> tuple[Array, int]:
     """Return where each tile's context starts along one axis, and the length they all share."""
-    starts = np.array(patch_starts(length))
+    starts = np.array(list_starts(length))
     lows, highs = [], []
     for tile in range(0, length, STRIDE):
         touching = starts[(starts < tile + STRIDE) & (starts + PATCH > tile)]
