@@ -146,7 +146,16 @@ def only(*stages):
     return pytest.mark.parametrize("job", stages, indirect=True)
 
 
-@only("ingest", OUTSIDE, "export")
+@only("ingest", "export")
+def test_a_rerun_resumes_after_a_killed_driver(job, caplog):
+    driver = job.start_and_hold()
+    driver.kill()
+    driver.wait()
+    wait_for(lambda: job.jobs_held() == 0)
+    job.assert_resumes(caplog)
+
+
+@only(OUTSIDE)
 def test_a_killed_driver_takes_its_workers_along_and_a_rerun_resumes(job, caplog):
     driver = job.start_and_hold(cluster=["--workers", 2])
     family = psutil.Process(driver.pid).children(recursive=True)
@@ -160,7 +169,7 @@ def test_a_killed_driver_takes_its_workers_along_and_a_rerun_resumes(job, caplog
     ("job", "number", "cluster"),
     [
         ("ingest", signal.SIGINT, None),
-        ("export", signal.SIGINT, ["--workers", 2]),
+        ("export", signal.SIGINT, ["--workers", 1]),
         ("hallucinate", signal.SIGTERM, None),
     ],
     indirect=["job"],
@@ -203,21 +212,20 @@ def test_a_killed_leave_one_out_keeps_the_folds_it_had_fitted(job, bank_path, tm
     assert contents(job.output)["images"] == contents(tmp_path / "whole")["images"]
 
 
-@only("ingest", OUTSIDE, "export")
-def test_a_job_outlives_one_worker_then_all_and_a_second_start_is_refused(job, processes):
-    _, workers = processes.cluster()
+@only(OUTSIDE, "export")
+def test_a_job_outlives_all_its_workers_and_a_second_start_is_refused(job, processes):
+    _, (worker,) = processes.cluster(workers=1)
     driver = job.start_and_hold()
     with pytest.raises(Refused, match=f"process {driver.pid}"):
         job.call()
-    workers[0].signal_group()
-    workers[1].signal_group()
+    worker.signal_group()
     job.release()
     processes.worker()
     driver.ends_with(0)
     job.assert_right()
 
 
-@only("hallucinate")
+@only("ingest")
 def test_the_other_worker_finishes_for_a_killed_one(job, processes):
     _, workers = processes.cluster()
     driver = job.start_and_hold()
@@ -231,8 +239,8 @@ def test_the_other_worker_finishes_for_a_killed_one(job, processes):
 def test_without_workers_a_job_gives_up_and_a_late_one_is_enough(job, processes):
     processes.scheduler()
     wait_for((processes.folder / "scheduler.json").exists)
-    with pytest.raises(RunFailed, match="no workers for 2 s"):
-        job.call(client=None, scheduler=processes.address, patience=2)
+    with pytest.raises(RunFailed, match="no workers for 1 s"):
+        job.call(client=None, scheduler=processes.address, patience=1)
     driver = job.start()
     wait_for(lambda: "Waiting" in driver.output)
     processes.worker()
@@ -259,9 +267,10 @@ def test_a_lost_cluster_ends_the_run_and_another_finishes_it(job, processes, fau
     job.assert_resumes(caplog)
 
 
-def test_an_unreachable_scheduler_is_named(job, processes):
-    processes.address = f"tcp://127.0.0.1:{free_port()}"
-    job.start("--patience", 1).ends_with(1, f"Cannot reach the scheduler at {processes.address}")
+def test_an_unreachable_scheduler_is_named(job):
+    address = f"tcp://127.0.0.1:{free_port()}"
+    with pytest.raises(RunFailed, match=f"Cannot reach the scheduler at {address}"):
+        job.call(client=None, scheduler=address, patience=0.3)
     assert not job.output.exists()
 
 

@@ -121,11 +121,11 @@ from daskfacesr.cluster import Cluster
 from daskfacesr.options import RunOptions
 watchdog._DRIVER_CHECK_SECONDS = 0.05
 with Cluster(RunOptions(patience=0.1)) as cluster:
-    end = time.monotonic() + 2
+    end = time.monotonic() + 1.6
     while time.monotonic() < end:
         pass
     for _ in cluster.map("max", max, {0: 0}):
-        time.sleep(2)
+        time.sleep(1.6)
 print("A busy driver and one that waits for chunks were left alone.")
 runpy.run_module("jobs.fit", run_name="__main__")
 """
@@ -173,17 +173,17 @@ def test_workers_all_paused_for_memory_finish_their_chunk_and_then_end_the_job(t
     def meddle():
         started = wait_for(lambda: list(tmp_path.glob("started-*")))
         pause(client)
-        time.sleep(4)  # longer than the patience: a paused worker that still works is waited for
+        time.sleep(3)  # longer than the patience: a paused worker that still works is waited for
         go.touch()
         return int(started[0].name[-1])
 
     with in_process(workers=1) as client, ThreadPoolExecutor() as pool:
         first = pool.submit(meddle)
-        with cluster_of(client, 3) as cluster, pytest.raises(RunFailed, match="--memory-limit"):
+        with cluster_of(client, 1) as cluster, pytest.raises(RunFailed, match="--memory-limit"):
             finished += cluster.map("wait", wait_for_file, dict.fromkeys(range(3), go))
         assert finished == [(first.result(), first.result())]
         assert "Dask has paused 1 worker for lack of memory" in caplog.text
-        with cluster_of(client, 1) as cluster, pytest.raises(RunFailed, match="--memory-limit"):
+        with cluster_of(client, 0.3) as cluster, pytest.raises(RunFailed, match="--memory-limit"):
             cluster.map_all("max", max, {0: 0})
 
 

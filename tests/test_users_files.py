@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import chdir
 
 import pytest
 
@@ -14,13 +15,22 @@ from tests.samples import flip_a_bit, modified, write_folder
 from tests.scenes import write_boxes
 
 
+@pytest.fixture(scope="module")
+def snapshot(tmp_path_factory, small, bank):
+    """A copy of a folder with a finished job. Stores hold absolute paths, so it is put back."""
+    folder = tmp_path_factory.mktemp("job") / "here"
+    write_folder(folder / "data/in", small[:4], ["0.png", "1.png", "in/0.png", "in/2.png"])
+    write_folder(folder / "bank", bank[:4], ["0.png", "1.png", "2.png", "3.png"])
+    with chdir(folder):
+        daskfacesr.hallucinate("data/in", "out.zarr", bank="bank", method="eigen")
+    return folder.rename(folder.with_name("snapshot"))
+
+
 @pytest.fixture
-def here(tmp_path, monkeypatch, small, bank):
-    monkeypatch.chdir(tmp_path)
-    write_folder(tmp_path / "data/in", small[:4], ["0.png", "1.png", "in/0.png", "in/2.png"])
-    write_folder(tmp_path / "bank", bank[:4], ["0.png", "1.png", "2.png", "3.png"])
-    daskfacesr.hallucinate("data/in", "out.zarr", bank="bank", method="eigen")
-    return tmp_path
+def here(snapshot):
+    with chdir(folder := shutil.copytree(snapshot, snapshot.with_name("here"))):
+        yield folder
+    shutil.rmtree(folder)
 
 
 @pytest.mark.parametrize("overwrite", [False, True])

@@ -130,7 +130,7 @@ class ExportFolder:
                 pending = self.read_note(note).files
                 files = pd.concat([files, pending[self.find_ours(pending)]])
         if not (export_ids := [part.export_id for part in parts if part.export_id]):
-            return self._manifest_from_metrics().update()
+            return self._read_metrics().update()
         return Manifest(files, export_ids[0], min(part.format for part in parts)).update()
 
     def read_note(self, name: str) -> Manifest:
@@ -178,8 +178,8 @@ class ExportFolder:
         names = set(self.work.children()) - {"lease", UNFINISHED_MARK, *kept}
         self.work.map(lambda name: (self.work / name).remove(), sorted(names))
 
-    def _manifest_from_metrics(self) -> Manifest:
-        """An export of format 1 has no record, and a copy of a later one may have lost it."""
+    def _read_metrics(self) -> Manifest:
+        """Stand in for the record, which format 1 lacks and a later export may have lost."""
         if not _OUR_HEADER.match(content := self.read(METRICS)):
             return Manifest.of(format=1)
         rows = csv.reader(io.StringIO(content.decode(errors="replace"), newline=""))

@@ -133,9 +133,8 @@ def _update(sink: Sink, folder: ExportFolder, cluster: Cluster, plan: Plan) -> S
     folder.location.map(folder.remove, _find_stale(folder, tables))
     summary, written, failures = _write_files(writer, cluster, plan, todo)
     # After a change of format, a file stays until its successor is there.
-    obsolete = obsolete[
-        ~_cut_suffixes(obsolete["name"]).isin(_cut_suffixes(pd.Series(list(failures))))
-    ]
+    failed_stems = {_cut_suffix(name) for name in failures}
+    obsolete = obsolete[~obsolete["name"].map(_cut_suffix).isin(failed_stems)]
     _remove_files(writer, cluster, obsolete)
 
     if failures:
@@ -184,32 +183,31 @@ def _write_files(
 ) -> tuple[Summary, list[pd.DataFrame], dict[str, str]]:
     """Return the run's summary, the files that were written, and why each of the others was not."""
     position = pd.Index(todo["name"]).get_indexer(plan.items["file"].tolist())
-    tasks = pd.Series(np.append(todo["task"], -1)[position])
-    items_of_task = tasks.groupby(tasks).indices
+    task_of_item = pd.Series(np.append(todo["task"], -1)[position])  # -1 if it needs no work
+    items_of_task = task_of_item.groupby(task_of_item).indices
     written: list[pd.DataFrame] = []
     failures: dict[str, str] = {}
     remarks: set[str] = set()
 
-    def make_receipt(task: int, failures: Mapping[str, str]) -> Tally:
+    def count(task: int) -> Tally:
         rows = items_of_task.get(task, [])
         items = {name: plan.items[name][rows] for name in ("name", "status", "file")}
         return Tally.count(_fail(items, failures))
 
-    def receipts() -> Iterator[tuple[int, Tally]]:
+    def write() -> Iterator[tuple[int, Tally]]:
         for task, result in cluster.map("export", writer.write, dict(iter(todo.groupby("task")))):
             if isinstance(result, Crashed):
-                raise explain_crash(f"Chunk {task} of {store} kills every worker that exports it")
+                raise explain_crash(f"Chunk {task} of the export kills every worker that runs it")
             written.append(result.files)
             failures.update(result.failures)
             remarks.update(result.remarks)
-            receipt = make_receipt(task, result.failures)
-            yield task, replace(receipt, computed=receipt.ok)
+            tally = count(task)
+            yield task, replace(tally, computed=tally.ok)
 
-    store, total, unit = writer.sink.store, len(plan.files), f"{writer.sink.unit}s"
-    if 0 < len(todo) < total:
+    if 0 < len(todo) < (total := len(plan.files)):
         log.info("%s of %s already done.", f"{total - len(todo):,}", pluralize(total, "file"))
-    done, to = {-1: make_receipt(-1, {})}, writer.folder.location
-    summary = track_progress("export", to, len(tasks), done, receipts(), cluster, unit)
+    to, unit = writer.folder.location, f"{writer.sink.unit}s"
+    summary = track_progress("export", to, len(position), {-1: count(-1)}, write(), cluster, unit)
     for remark in sorted(remarks - {""}):
         log.info("%s", remark)
     return summary, written, failures
@@ -231,16 +229,18 @@ def _find_stale(folder: ExportFolder, tables: Mapping[str, bytes]) -> list[str]:
 
 def _fail(columns: Columns, failures: Mapping[str, str]) -> Columns:
     """Give the rows whose file could not be written the reason as their status, and no file."""
+    if not failures:
+        return columns
     status, files = columns["status"].copy(), columns["file"].copy()
-    for row, file in enumerate(files.tolist() if failures else ()):
+    for row, file in enumerate(files.tolist()):
         if file in failures:
             status[row] = failures[file] if status[row] == OK else status[row]
             files[row] = ""
     return columns | {"status": status, "file": files}
 
 
-def _cut_suffixes(names: pd.Series) -> pd.Series:
-    return names.map(lambda name: name.rpartition(".")[0])
+def _cut_suffix(name: str) -> str:
+    return name.rpartition(".")[0]
 
 
 def _is_same(rendered: Rendered | None, content: bytes, by_pixels: bool) -> bool:
