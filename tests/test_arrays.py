@@ -148,6 +148,14 @@ def test_a_chunk_that_does_not_unpack_fails_its_own_faces(run, small, tmp_path, 
     assert read("out.zarr", "status")[7] == "input chunk 1 is damaged"
 
 
+def test_a_chunk_that_cannot_be_fetched_is_not_taken_for_a_damaged_one(small, tmp_path):
+    faces = ZarrFaces(Location.parse(write_array(tmp_path / "in.zarr", small[:7])))
+    (chunk := tmp_path / "in.zarr/c/0/0/0").unlink()
+    chunk.symlink_to(chunk)
+    with pytest.raises(OSError, match="symbolic links"):
+        faces.read(slice(0, 7))
+
+
 def test_a_damaged_member_of_a_zipped_store_fails_its_own_faces(run, small, tmp_path):
     archive = tmp_path / zipped(small[:21], top=False)
     with zipfile.ZipFile(archive) as listing:

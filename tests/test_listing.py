@@ -131,14 +131,16 @@ def test_what_cannot_be_listed_is_named_and_the_rest_is_kept(folder, listed, mon
 
 @pytest.mark.parametrize("form", ["folder", "tar", "gztar"])
 def test_links_work_in_a_tar_as_in_a_folder(folder, listed, form):
-    write(folder, {"z/real.png": b"real"})
+    write(folder, {"z/real.png": b"real", "z/y/.DS_Store": b""})
     os.link(folder / "z/real.png", folder / "hard.png")
     links = {"a/up.png": "../z/real.png", "chain.png": "a/up.png", "b": "z", "z/loop": ".."}
+    links |= {"c": "z/y", "back.png": "c/../real.png"}
     links |= {"through.png": "b/real.png", "broken.png": "nowhere", "self.png": "self.png"}
     (folder / "a").mkdir()
     for name, target in links.items():
         (folder / name).symlink_to(target)
-    real = ["a/up.png", "b/real.png", "chain.png", "hard.png", "through.png", "z/real.png"]
+    real = ["a/up.png", "b/real.png", "back.png", "chain.png", "hard.png", "through.png"]
+    real += ["z/real.png"]
     listing = listed(folder if form == "folder" else shutil.make_archive(folder, form, folder))
     assert contents(listing) == dict.fromkeys(real, b"real") | {
         "broken.png": None,

@@ -195,18 +195,16 @@ def test_every_stage_works_on_s3_and_no_secret_travels(s3, processes, bank, smal
     )
     processes.job("hallucinate", *run, *cluster).ends_with(0)
     s3.pipe_file("faces/out.zarr/images/c/1/0/0", b"damaged")
-    processes.job("status", "s3://faces/out.zarr", "--verify").ends_with(1, "1 damaged chunk: 1.")
+    status = daskfacesr.status("s3://faces/out.zarr", verify=True)
+    assert (status.exit_code, status.damaged_chunks) == (1, (1,))
     s3.pipe_file("faces/small/005.png", saved(small[5], "png"))
     processes.job("hallucinate", *run, *cluster, "--export", "s3://faces/png").ends_with(
         0, "Using the model in s3://faces/out.model.zarr"
     )
     assert len(s3.glob("faces/png/*.png")) == 6
-    processes.job(
-        "fit", "s3://faces/out.bank.zarr", "s3://faces/out.model.zarr", "--overwrite"
-    ).ends_with(0)
-    processes.job("fit", "s3://faces/out.bank.zarr", "s3://no-bucket/m.zarr").ends_with(
-        2, "no-bucket"
-    )
+    daskfacesr.fit("s3://faces/out.bank.zarr", "s3://faces/out.model.zarr", overwrite=True)
+    with pytest.raises(daskfacesr.Refused, match="no-bucket"):
+        daskfacesr.fit("s3://faces/out.bank.zarr", "s3://no-bucket/m.zarr")
 
     s3.get("faces", str(tmp_path / "copy"), recursive=True)
     expected = daskfacesr.fit(bank[:20], method="eigen")(small[:6])

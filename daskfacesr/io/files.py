@@ -50,12 +50,6 @@ class File(NamedTuple):
     """If so, `start` is an offset in what was unpacked from its compressed tar."""
 
 
-def index_files(files: list[File]) -> pd.DataFrame:
-    """Return the index that has these rows."""
-    index = pd.DataFrame(files, columns=File._fields, dtype=object)
-    return index.astype({"version": "int64", "size": "int64"})
-
-
 def iter_files(index: pd.DataFrame) -> Iterator[File]:
     return map(File._make, index[[*File._fields]].itertuples(index=False, name=None))
 
@@ -145,10 +139,9 @@ class FileReader:
             return open(path, "rb", buffering=0)
         except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
             self.require_visible()  # a lost mount or an expired key is not this file's fault
-            is_closed = isinstance(error, PermissionError)
-            raise BadImage(
-                "no permission to read it" if is_closed else "the file has gone"
-            ) from None
+            if isinstance(error, PermissionError):
+                raise BadImage("no permission to read it") from None
+            raise BadImage("the file has gone") from None
 
 
 def _split(

@@ -19,15 +19,7 @@ from daskfacesr.errors import BadImage, Refused
 from daskfacesr.io import skipping
 from daskfacesr.io.archives import BadArchive, has_archive_suffix, list_members, looks_like_archive
 from daskfacesr.io.decode import has_image_suffix
-from daskfacesr.io.files import (
-    BROKEN_LINK,
-    File,
-    FileReader,
-    faulty_file,
-    index_files,
-    printable,
-    version_of,
-)
+from daskfacesr.io.files import BROKEN_LINK, File, FileReader, faulty_file, printable, version_of
 from daskfacesr.io.location import Location
 from daskfacesr.io.manifest import MANIFEST, UNFINISHED, UNFINISHED_MARK, recorded_names
 
@@ -166,9 +158,8 @@ class _Lister:
             return self._extend([_describe_remote(name, info)])
         found = [_describe_remote(inner, info) for inner, info in below.items() if inner]
         kept, skipped = skipping.drop_system_files(found)
-        self._extend(
-            [f._replace(name=prefix + f.name, path=f"{prefix}{f.path}") for f in kept], skipped
-        )
+        kept = [file._replace(name=prefix + file.name, path=prefix + file.path) for file in kept]
+        self._extend(kept, skipped)
 
     def add_companions(self, names: list[str]) -> None:
         """Add the sidecars and the exports' records that a pattern or a list does not name."""
@@ -228,7 +219,9 @@ class _Lister:
             if names
         ]
         left_out = captions | masks | videos
-        index = index_files([file for file in files if file.name not in left_out])
+        files = [file for file in files if file.name not in left_out]
+        index = pd.DataFrame(files, columns=File._fields, dtype=object)
+        index = index.astype({"version": "int64", "size": "int64"})
         skipped = sum(self.skipped) + len(captions)
         return Listing(self.root, self._reader, index, skipped, sorted(self.unreadable), notes)
 
@@ -278,7 +271,7 @@ class _Lister:
                 return self._extend([File(name, tag, *rest) for name, rest, tag in rows], skipped)
         try:
             spool = self._reader.find_spooled(archive.path)
-            return self._add_members(archive, list_archive(self.root, archive, spool))
+            return self._add_members(archive, list_archive(self.root, archive, spool, lambda: None))
         except BadArchive as error:
             reason = archive.fault or f"not a whole zip or tar archive ({error})"
         except (PermissionError, FileNotFoundError) as error:
@@ -294,7 +287,7 @@ class _Lister:
 
 
 def list_archive(
-    root: Location, archive: File, spool: Location | None, heartbeat: Callable[[], Any] = bool
+    root: Location, archive: File, spool: Location | None, heartbeat: Callable[[], None]
 ) -> Members:
     """List one archive below `root`. Without a `spool`, a compressed tar is a BadArchive."""
     if archive.fault:

@@ -96,10 +96,11 @@ class FilePlan:
         self._want(rows.assign(cut=table["cut"]))
 
     def set_aside(self, is_absent: pd.Series) -> pd.Series:
-        """Treat the files in this mask as vanished if they have a good row, and return those."""
-        absent = self.files[is_absent & (not self.is_copy)]
-        names = absent["name"][self._has_good_row(absent)]
-        self.files = self.files.drop(names.index)
+        """Treat the files in this mask as vanished if they have a good row, and name those."""
+        names = self.files["name"][is_absent & (not self.is_copy)]
+        if len(names):
+            names = names[self._has_good_row(self.files)]
+            self.files = self.files.drop(names.index)
         return names
 
     def match(self, table: FaceTable) -> list[list[Any]]:
@@ -141,15 +142,16 @@ class FilePlan:
     def inspect(self, sample: int = 0, needs_sizes: bool = False) -> Survey:
         """Survey at most `sample` of the unread files, and drop all that are not images."""
         self.require_same_archive()
-        root, has_results = self.listing.root, self._has_good_row(self.files).any()
-        if not has_results and self.is_copy and self.output.table:
-            self.start_afresh()
-        if not has_results and self.prune and self.stored["is_ok"].any():
-            raise Refused(
-                f"{root} has none of the files that {self.output.location} was made from, so "
-                "--prune would remove every row. Check the path and the mount, or add --overwrite "
-                "to start afresh."
-            )
+        root = self.listing.root
+        if self.prune and self.output.table and not self._has_good_row(self.files).any():
+            if self.is_copy:
+                self.start_afresh()
+            elif self.stored["is_ok"].any():
+                raise Refused(
+                    f"{root} has none of the files that {self.output.location} was made from, so "
+                    "--prune would remove every row. Check the path and the mount, or add "
+                    "--overwrite to start afresh."
+                )
         unread = self.files[self.files["name"].isin(self.unread["photo"])]
         # A file without an image's suffix is opened once, to see whether it is one.
         doubtful = unread[~unread["name"].map(has_image_suffix).astype(bool)]
