@@ -11,7 +11,7 @@ import click
 import numpy as np
 from PIL import Image
 
-_FAST_PNG = {"compress_level": 1, "compress_type": zlib.Z_RLE}
+FAST_PNG: dict[str, Any] = {"compress_level": 1, "compress_type": zlib.Z_RLE}
 
 
 @cache
@@ -47,7 +47,7 @@ def main(source: Path, folder: Path, peer: Path | None, tuned: bool) -> None:
     folder.mkdir()
     files, size = sorted(source.iterdir()), 16 if tuned else 1
     batches = [files[start : start + size] for start in range(0, len(files), size)]
-    work = partial(enlarge, peer, folder, _FAST_PNG if tuned else {})
+    work = partial(enlarge, peer, folder, FAST_PNG if tuned else {})
     with ProcessPoolExecutor(2) as pool:
         list(pool.map(work, batches, chunksize=64 // size))
 

@@ -4,7 +4,8 @@ Without arguments it runs the five sections that have targets: zarr, files, read
 growth. Give SECTION=SIZE for another number of faces, as in `zarr=200000 files`. At its usual
 size, zarr needs 13 GB of scratch disk.
 
-Further sections: core, arrays, verify, formats, shards, mixed, fit, leave-one-out and compare.
+Further sections: interfaces, core, arrays, formats, shards, mixed, fit, leave-one-out, compare and
+photo.
 """
 
 import tempfile
@@ -12,11 +13,11 @@ from pathlib import Path
 
 import click
 
-from benchmarks.speed import features, targets
+from benchmarks.speed import features, interfaces, targets
 from benchmarks.speed.bench import Bench
 from benchmarks.timing import describe_machine, show
 
-SECTIONS = targets.SECTIONS | features.SECTIONS
+SECTIONS = targets.SECTIONS | features.SECTIONS | interfaces.SECTIONS
 _EXISTING = click.Path(exists=True, resolve_path=True, path_type=Path)
 
 

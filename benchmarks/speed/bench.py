@@ -86,7 +86,7 @@ class Bench:
     def clear(self) -> None:
         """Delete every output."""
         for path in self.folder.glob("out*"):
-            shutil.rmtree(path)
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     def _copy_before(self) -> Path:
         """Copy the other checkout's packages, since Python may be unable to cache them there."""

@@ -1,23 +1,23 @@
-"""Further figures that help to size a job. They use only commands and the public API."""
+"""Further figures that help to size a job."""
 
 import tarfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
+from typing import Any
 
 import dask.array
-import google_crc32c
 import numpy as np
 import zarr
 from PIL import Image
-from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from skimage import data
 from zarr.codecs import Crc32cCodec
 
 import daskfacesr
-from benchmarks.material import orl, probes, write_files, write_probes
+from benchmarks.loops import FAST_PNG
+from benchmarks.material import orl, probes, write_files
 from benchmarks.speed.bench import Bench, Row, Sections, seconds
 from benchmarks.timing import rates
+from daskfacesr.io.encode import encode
 
 _FAST_METHODS = "residue", "residue-paper", "svd-pooled", "eigen", "spline"
 
@@ -54,33 +54,6 @@ def arrays(bench: Bench, count: int) -> Iterator[Row]:
         ours = seconds(partial(run, given))
         yield Row(f"residue, {count:,} faces from {kind}", ours, "model(array).store", theirs)
         bench.clear()
-
-    def score(truth: np.ndarray) -> None:
-        small = daskfacesr.Degradation("box", 4)(truth)
-        for images in model(small), _resize(small, 100, 120):
-            for image, real in zip(images, truth, strict=True):
-                peak_signal_noise_ratio(real, image)
-                structural_similarity(real, image, gaussian_weights=True)
-
-    truth = orl("test", max(2, count // 50))
-    ours = seconds(partial(run, truth, simulate=True))
-    with ThreadPoolExecutor(2) as pool:
-        theirs = seconds(lambda: list(pool.map(score, np.array_split(truth, 2))))
-    yield Row(f"simulate=True, {len(truth):,} faces", ours, "scikit-image, two threads", theirs)
-
-
-def verify(bench: Bench, count: int) -> Iterator[Row]:
-    source, store = write_probes(bench.folder / "in.zarr", count), bench.folder / "out.zarr"
-    bench.job("hallucinate", source, store, "--model", bench.fit())
-
-    def check() -> None:
-        with ThreadPoolExecutor(2) as pool:
-            files = filter(Path.is_file, store.rglob("*"))
-            list(pool.map(lambda file: google_crc32c.value(file.read_bytes()), files))
-
-    check()  # so that both find the files cached
-    ours = seconds(lambda: daskfacesr.status(store, verify=True))
-    yield Row(f"verifying {count:,} faces", ours, "its files' CRCs, two threads", seconds(check))
 
 
 def formats(bench: Bench, count: int) -> Iterator[Row]:
@@ -152,6 +125,25 @@ def comparison(bench: Bench, count: int) -> Iterator[Row]:
     yield Row(what, ours, "five runs, without one", sum(cost.seconds for cost in apart))
 
 
+def photo_formats(bench: Bench, megapixels: int) -> Iterator[Row]:
+    """Encode an enlarged photo, as an export of whole photos does."""
+    side = round(1000 * megapixels**0.5)
+    tile = daskfacesr.load_model()(data.astronaut()[None])[0]
+    photo = np.tile(tile, (-(-side // len(tile)),) * 2 + (1,))[:side, :side].copy()
+    image, file = Image.fromarray(photo), bench.folder / "out"
+    baselines: dict[str, tuple[str, dict[str, Any]]] = {
+        "Pillow's default PNG": ("png", {}),
+        "Pillow's fastest PNG": ("png", FAST_PNG),
+        "Pillow's JPEG": ("jpeg", {"quality": 95, "subsampling": 0}),
+    }
+    for baseline, (format, settings) in baselines.items():
+        ours = seconds(partial(encode, photo, format))
+        theirs = seconds(partial(image.save, file, format, **settings))
+        yield Row(f"{megapixels} megapixels as {format}", ours, baseline, theirs)
+        sizes = len(encode(photo, format)) / 1e6, file.stat().st_size / 1e6
+        yield Row("its size", sizes[0], baseline, sizes[1], "MB")
+
+
 def _resize(faces: np.ndarray, width: int, height: int) -> np.ndarray:
     return np.array([Image.fromarray(face).resize((width, height)) for face in faces])
 
@@ -164,11 +156,11 @@ def _enlarge(images: list[Image.Image], size: tuple[int, int]) -> None:
 SECTIONS: Sections = {
     "core": (one_core, 1024),
     "arrays": (arrays, 100_000),
-    "verify": (verify, 300_000),
     "formats": (formats, 20_000),
     "shards": (shards, 20_000),
     "mixed": (mixed_sizes, 10_000),
     "fit": (fit_sizes, 120),
     "leave-one-out": (leave_one_out, 100),
+    "photo": (photo_formats, 48),
     "compare": (comparison, 40),
 }
