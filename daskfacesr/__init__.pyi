@@ -12,7 +12,7 @@ from .errors import Refused as Refused
 from .errors import RunFailed as RunFailed
 from .imaging.degrade import Degradation as Degradation
 from .methods.method import Method as Method
+from .methods.method import Pairs as Pairs
 from .methods.method import parameter as parameter
-from .methods.pairs import Pairs as Pairs
 from .models.model import Model as Model
 from .version import __version__ as __version__

@@ -24,6 +24,17 @@ def format_gib(count: float) -> str:
     return f"{count / 2**30:,.1f} GiB"
 
 
+def format_bytes(count: float) -> str:
+    units = {"TB": 1e12, "GB": 1e9, "MB": 1e6}
+    unit = next((unit for unit, size in units.items() if count >= size), "kB")
+    return f"{count / units.get(unit, 1e3):,.1f} {unit}"
+
+
+def log_lines(lines: list[str]) -> None:
+    for line in lines:
+        log.info("%s", line)
+
+
 def pluralize(count: int, one: str, many: str = "") -> str:
     """Return a count with its noun, such as "1 face" or "1,200 faces"."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+SOME_FACES_FAILED = 3
+"""The exit code of a job that ended, but could not use all of its input."""
 # Not in a path or a quoted value, which are the user's own text.
 _FLAG = re.compile(r"(?<![^\s(])--([a-z][a-z-]*[a-z])(?![\w/-]|\.\w)")
 _COMMAND = re.compile(

@@ -87,16 +87,20 @@ class Command(click.Command):
         return sections
 
 
-def command(*options: str | click.Option) -> Callable[[Callable[..., int]], click.Command]:
+def command(*options: str | click.Parameter) -> Callable[[Callable[..., int]], click.Command]:
     """Make a command of a function that returns the exit code.
 
-    Each of `options` is one of its own, or some shared ones by name, with spaces between them.
+    Each of `options` is a parameter of its own, or else words: the names of shared options, and
+    of arguments in capitals. Those are passed on in lower case.
     """
-    names = " ".join(each for each in options if isinstance(each, str)).split()
-    chosen = [SHARED[name] for name in names] + [o for o in options if not isinstance(o, str)]
+    words = " ".join(each for each in options if isinstance(each, str)).split()
+    own = [each for each in options if not isinstance(each, str)]
+    chosen = [click.Argument([word]) if word.isupper() else SHARED[word] for word in words]
 
     def decorate(function: Callable[..., int]) -> click.Command:
-        return click.command(cls=Command, params=chosen)(wraps(function)(partial(_run, function)))
+        return click.command(cls=Command, params=[*chosen, *own])(
+            wraps(function)(partial(_run, function))
+        )
 
     return decorate
 

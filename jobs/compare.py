@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import click
-
 import daskfacesr
 from jobs._command import command
 from jobs._options import FINDER, RECIPE, RUN, SCORING, option, parse_pairs
 
 
 @command(
-    f"--bank --strength --device --chunk-size {RECIPE} {FINDER} {SCORING} {RUN}",
+    f"TRUTH OUT --bank --strength --device --chunk-size {RECIPE} {FINDER} {SCORING} {RUN}",
     option(
         "--method NAME[,KEY=VALUE]...",
         "A method to fit, with any parameters. Repeatable. Default with a bank: residue.",
@@ -30,9 +28,7 @@ from jobs._options import FINDER, RECIPE, RUN, SCORING, option, parse_pairs
     option("--small FOLDER", "Restore these small faces, paired by name."),
     option("--export-small FOLDER", "Write the small faces there, as PNG."),
 )
-@click.argument("truth")
-@click.argument("output", metavar="OUT")
-def main(truth: str, output: str, **options: Any) -> int:
+def main(truth: str, out: str, **options: Any) -> int:
     """Score methods, models and other tools on the large faces in TRUTH, beside bicubic.
 
     $ daskfacesr compare test/ out --bank bank/ --method residue --method lcr --model ready
@@ -44,7 +40,7 @@ def main(truth: str, output: str, **options: Any) -> int:
 
     Exit code: 0 done, 1 failed, 2 refused, 3 done but some faces failed or were missing.
     """
-    return daskfacesr.compare(truth, output, **options).exit_code
+    return daskfacesr.compare(truth, out, **options).exit_code
 
 
 if __name__ == "__main__":

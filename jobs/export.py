@@ -2,19 +2,15 @@
 
 from typing import Any
 
-import click
-
 import daskfacesr
 from jobs._command import command
 from jobs._options import RUN, option
 
 
 @command(
-    f"--format --photos --shards --metadata {RUN}",
+    f"STORE FOLDER --format --photos --shards --metadata {RUN}",
     option("--sink NAME", "The kind of export: folder, photos or shards."),
 )
-@click.argument("store")
-@click.argument("folder")
 def main(store: str, folder: str, **options: Any) -> int:
     """Write the faces in STORE to FOLDER under their original names, with metrics.csv.
 

@@ -2,20 +2,16 @@
 
 from typing import Any
 
-import click
-
 import daskfacesr
 from jobs._command import command
 from jobs._options import RUN, option
 
 
 @command(
-    f"--subjects --prune --chunk-size {RUN}",
+    f"SOURCE OUTPUT --subjects --prune --chunk-size {RUN}",
     option("--landmarks CSV", "Align each photo by its eyes, or eyes and mouth."),
     option("--size WxH", "Resize every image to this. With --landmarks, 100x120 by default."),
 )
-@click.argument("source")
-@click.argument("output")
 def main(source: str, output: str, **options: Any) -> int:
     """Read the images in SOURCE into the face store OUTPUT, or bring it up to date.
 

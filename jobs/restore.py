@@ -10,7 +10,7 @@ from jobs._options import RUN, option
 
 
 @command(
-    "--model --set --strength --device --detector --min-confidence --metadata",
+    "PICTURES OUT --model --set --strength --device --detector --min-confidence --metadata",
     f"--dry-run --prune --chunk-size {RUN}",
     option(
         "--scale auto|1|2|3|4|8",
@@ -19,9 +19,7 @@ from jobs._options import RUN, option
         default="auto",
     ),
 )
-@click.argument("pictures")
-@click.argument("output", metavar="OUT")
-def main(pictures: str, output: str, scale: str, **options: Any) -> int:
+def main(pictures: str, out: str, scale: str, **options: Any) -> int:
     """Restore the pictures in PICTURES, and write them to the folder OUT.
 
     $ daskfacesr restore photos/ restored/
@@ -34,7 +32,7 @@ def main(pictures: str, output: str, scale: str, **options: Any) -> int:
     Exit code: 0 done, 1 failed, 2 refused before any work, 3 done but some pictures failed.
     """
     chosen = scale if scale == "auto" else int(scale)
-    return daskfacesr.restore(pictures, output, scale=chosen, **options).exit_code
+    return daskfacesr.restore(pictures, out, scale=chosen, **options).exit_code
 
 
 if __name__ == "__main__":

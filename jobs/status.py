@@ -12,10 +12,10 @@ from jobs._options import option
 
 
 @command(
+    "STORE",
     option("--verify", "Decode every chunk; the next run redoes the damaged ones."),
     option("--json", "Print one JSON object.", "as_json"),
 )
-@click.argument("store")
 def main(store: str, verify: bool, as_json: bool) -> int:
     """Show the progress, rate, failures and scores of STORE.
 

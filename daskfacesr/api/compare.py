@@ -1,50 +1,45 @@
 """Several methods, models and other tools on the same faces, in one table."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from daskfacesr.api.report import require_writable, write_reports
 from daskfacesr.cluster import Cluster
 from daskfacesr.console import log
 from daskfacesr.errors import Refused, reword_errors
-from daskfacesr.evaluate.scores import Score
+from daskfacesr.evaluate.scores import Score, Scoring
 from daskfacesr.evaluate.subjects import require_match
 from daskfacesr.imaging.arrays import Size
-from daskfacesr.io.location import Location, PathLike
+from daskfacesr.imaging.fingerprint import hash_bytes
+from daskfacesr.io.location import Location, PathLike, read_file
+from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
+from daskfacesr.methods.network.engine import os
 from daskfacesr.methods.network.running import NetworkMethod
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import READY, ready_model
 from daskfacesr.models.recipe import DEFAULTS, Recipe
 from daskfacesr.options import RunOptions
-from daskfacesr.pipeline.checks import check_mode, make_scoring
-from daskfacesr.pipeline.compare import (
-    BASELINE,
-    SMALL,
-    Compete,
-    Partners,
-    Shrink,
-    make_stem,
-    parse_methods,
-    parse_models,
-    require_distinct,
-)
+from daskfacesr.pipeline.choose_model import choose_model, is_fitted
+from daskfacesr.pipeline.compare import Compete, Partners, Shrink
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.fitting import fit_without_bank
 from daskfacesr.pipeline.inputs import Opener, input_root, parse_input, require_apart
-from daskfacesr.pipeline.job import Job
+from daskfacesr.pipeline.job import Job, check_mode
 from daskfacesr.pipeline.leave_one_out import HeldOutFolds
-from daskfacesr.pipeline.output import Output, Overwrite
+from daskfacesr.pipeline.output import Overwrite
 from daskfacesr.pipeline.restore import Restore
 from daskfacesr.pipeline.summary import Summary
-from daskfacesr.reporting.results import Result, Row
+from daskfacesr.reporting.results import BICUBIC, Result, Row
 from daskfacesr.sinks import ExportFolder, FolderSink, write_export
 from daskfacesr.store import groups
 from daskfacesr.store.store import Store
 
-TABLE, PAGE = "table.csv", "report.html"
+TABLE, PAGE, SMALL = "table.csv", "report.html", "small"
+_LONGEST_STEM = 100
 _SHARED = "inputs/shared.zarr"
 """The side stores of the truth and the bank are named after this."""
 
@@ -151,16 +146,16 @@ def compare(
     model = model if method or model or outside else READY
     finder = Finder.of(detect, detector, boxes, min_confidence)
     tools = {str(label): parse_input(given) for label, given in outside.items()}
-    methods = parse_methods(method, bank is not None, leave_one_out)
+    methods = _parse_methods(method, bank is not None, leave_one_out)
 
     def list_entries(scale: int | None) -> tuple[Model, list[tuple[str, Any]]]:
-        models = parse_models(model, scale, parameters)
+        models = _parse_models(model, scale, parameters)
         scale = models[0][1].recipe.scale if models else scale
-        plain = Model(Recipe.of(BASELINE, None, scale, degradation, seed), None, {})
-        return plain, [(BASELINE, plain), *methods, *models, *((label, plain) for label in tools)]
+        plain = Model(Recipe.of(BICUBIC, None, scale, degradation, seed), None, {})
+        return plain, [(BICUBIC, plain), *methods, *models, *((label, plain) for label in tools)]
 
     plain, entries = list_entries(scale)
-    require_distinct([label for label, _ in entries])
+    _require_distinct([label for label, _ in entries])
 
     folder, truth = Location.parse(output), parse_input(truth)
     small, bank = (None if given is None else parse_input(given) for given in (small, bank))
@@ -170,13 +165,13 @@ def compare(
     for file in table, page:
         require_writable(file, overwrite=True)
     read = truth, small, bank, *tools.values()
-    for stem in SMALL, *(make_stem(label) for label, _ in entries):
+    for stem in SMALL, *(_make_stem(label) for label, _ in entries):
         require_apart(folder / f"{stem}.zarr", *read)
     exported = None if export_small is None else ExportFolder(Location.parse(export_small))
     if exported:
         exported.require_apart(filter(None, map(input_root, read)))
 
-    scoring = make_scoring(convention, border, identity, scores, score)
+    scoring = Scoring.of(convention, border, read_file(identity, "embedding"), scores, score)
     with Cluster(options) as cluster, Opener(folder / _SHARED, cluster, subjects) as opener:
         if options.overwrite and not table.exists():  # it is going on with an interrupted run
             opener.overwrite = Overwrite.IF_DIFFERENT
@@ -204,10 +199,10 @@ def compare(
         shrink.plan()
         jobs = {}
         for label, entry in entries:
-            stem, learns = make_stem(label), isinstance(entry, Method) and entry.learns
+            stem, learns = _make_stem(label), isinstance(entry, Method) and entry.learns
             theirs = Partners.open(tools[label], stem, shrink) if label in tools else None
             chosen = plain if entry is plain else _make_model(entry, shrink, strength, device)
-            step = Compete(model=chosen, partners=theirs, is_baseline=label == BASELINE, **shared)
+            step = Compete(model=chosen, partners=theirs, is_baseline=label == BICUBIC, **shared)
             job = replace(shrink, output=opener.claim(folder / f"{stem}.zarr", "result"), step=step)
             job.settings = unreduced | ({"method": "outside"} if theirs else {})
             if learns:
@@ -220,7 +215,9 @@ def compare(
         if opener.overwrite is Overwrite.YES:
             # All at once, so that the rerun of an interrupted --overwrite need not do it again.
             for job in shrink, *jobs.values():
-                _discard(job.output, job.fit.saved if job.fit else None)
+                for store in filter(None, [job.output, job.fit.saved if job.fit else None]):
+                    if groups.read_attributes(store.location):
+                        groups.clear(store.location, store.kind, [])
             table.remove()
 
         shrunk, summaries = shrink.run(), {}
@@ -233,8 +230,8 @@ def compare(
                 HeldOutFolds(job.output.table).remove()  # they restored other small faces
             job.step = replace(job.step, small=reduced)
             summaries[label] = job.run(label=label, small=reduced.location.url)
-            summaries[label].log_failures()
-        results = [Result.open(summary.output) for summary in summaries.values()]
+            summaries[label].log_problems()
+        results = [Result(summary.output) for summary in summaries.values()]
         rows = write_reports(results, page, table)
     exit_code = max(summary.exit_code for summary in summaries.values())
     return Comparison({row.label: row for row in rows}, summaries, exit_code)
@@ -257,9 +254,8 @@ def _make_model(entry: Any, shrink: Job, strength: float | None, device: str | N
         recipe = Recipe.of(entry, None, degradation.scale, degradation.name, degradation.seed)
         model = Model(recipe, None, {})
         if not entry.learns:
-            model = fit_without_bank(
-                recipe, _count_sizes(shrink).most_common(1)[0][0], shrink.faces
-            )
+            [(size, _)] = _count_sizes(shrink).most_common(1)
+            model = fit_without_bank(recipe, size, shrink.faces)
     else:
         model = entry if isinstance(entry, Model) else ready_model(degradation.scale)
     is_network = isinstance(model.recipe.method, NetworkMethod)
@@ -277,7 +273,115 @@ def _require_most_faces(job: Job, label: str) -> None:
         )
 
 
-def _discard(*outputs: Output | None) -> None:
-    for output in filter(None, outputs):
-        if groups.read_attributes(output.location):
-            groups.clear(output.location, output.kind, [])
+def _make_stem(label: str) -> str:
+    """Return a name for a row's stores that is safe on any disk, whatever the label holds."""
+    plain = re.sub(r"[^\w.,=+-]|^\W", "_", label, flags=re.ASCII)[:_LONGEST_STEM]
+    if plain == label and not re.fullmatch(rf"(?i){SMALL}|.*\.model", plain):
+        return plain
+    return f"{plain}-{hash_bytes(os.fsencode(label))[:6]}"
+
+
+def _parse_methods(methods: Any, has_bank: bool, leave_one_out: bool) -> list[tuple[str, Any]]:
+    """Return each label with its Method, or with READY where the ready model is meant."""
+    rows: list[tuple[str, Any]] = []
+    for label, given in _pair_with_labels(methods):
+        own, name, parameters = _parse_method(given) if isinstance(given, str) else ("", given, {})
+        label = label or own
+        if not parameters and (name == READY or (name == "portrait" and not has_bank)):
+            rows.append((label, READY))
+            continue
+        method = make_method(name, parameters)
+        changed = [f.name for f in fields(method) if getattr(method, f.name) != f.default]
+        label = label or ",".join([method.name, *(f"{n}={getattr(method, n)}" for n in changed)])
+        if method.learns and method.any_size and not has_bank:
+            raise Refused(f"{label} cannot leave people out. Give --bank, or use --model {READY}.")
+        if method.learns and not (has_bank or leave_one_out):
+            raise Refused(f"{label} is fitted on a bank. Add --bank or --leave-one-out.")
+        if not label == method.name == BICUBIC:  # every comparison has that row
+            rows.append((label, method))
+    return rows
+
+
+def _parse_models(
+    models: Any, scale: int | None, parameters: Mapping[str, Any] | None
+) -> list[tuple[str, Model]]:
+    """Load each model. Without a `scale`, the first that has its own gives it to the others."""
+    named = [_parse_model(label, given) for label, given in _pair_with_labels(models)]
+    if parameters and all(is_fitted(given) or given == READY for _, given, _ in named):
+        raise Refused(
+            "Here --set is for ONNX files. Give a method's parameters after commas: "
+            "--method residue,rings=2."
+        )
+    names = Counter(label or _label_model(given, own) for label, given, own in named)
+    rows = []
+    named.sort(key=lambda row: (not is_fitted(row[1]), row[1] == READY))
+    for label, given, own in named:
+        name = _label_model(given, own)
+        label = label or _label_model(given, own, in_full=names[name] > 1)
+        if is_fitted(given):
+            model = choose_model(given)
+        else:
+            own = {**(parameters or {}), **own} if given != READY else {}
+            # With `detect`, a face restorer takes the usual scale rather than 1.
+            model = choose_model(given, scale=scale, parameters=own, detect=True)
+        if model.recipe.scale != (scale := scale or model.recipe.scale):
+            raise Refused(
+                f"The model {label} enlarges {model.recipe.scale} times, and this comparison "
+                f"{scale} times. Compare each scale by itself; jobs.report sets the comparisons "
+                "side by side."
+            )
+        rows.append((label, model))
+    return rows
+
+
+def _require_distinct(labels: list[str]) -> None:
+    """Refuse labels whose stores would collide, on a disk that ignores case too."""
+    stems = [_make_stem(label).lower() for label in labels]
+    for position, label in enumerate(labels):
+        if not label.strip() or stems[position] in stems[:position]:
+            raise Refused(
+                f"The label {label!r} is empty or taken. Give each row its own, as in "
+                "--method LABEL=NAME, --model LABEL=MODEL or --outside LABEL=FOLDER."
+            )
+
+
+def _pair_with_labels(given: Any) -> list[tuple[str, Any]]:
+    """Take one thing, several, or a dictionary of them by label. A missing label is empty."""
+    if isinstance(given, Mapping):
+        return [(str(label), each) for label, each in given.items()]
+    if isinstance(given, str | os.PathLike) or callable(given) or not hasattr(given, "__iter__"):
+        return [] if given is None else [("", given)]
+    return [("", each) for each in given]
+
+
+def _parse_method(text: str) -> tuple[str, str, dict[str, str]]:
+    """Return the label, name and parameters in [LABEL=]NAME[,KEY=VALUE]..."""
+    head, *pairs = (part.strip() for part in re.split(r",(?=\s*\w+\s*=)", text))
+    label, _, name = head.rpartition("=")
+    if re.search(r"[,:\s]", name) or ":" in label:
+        raise Refused(
+            f"--method is {text!r}. Give one method, with any parameters after commas: "
+            "residue,rings=2. Repeat --method for another."
+        )
+    parameters = {key.strip(): value for key, value in (pair.split("=", 1) for pair in pairs)}
+    return label or ",".join([head, *pairs]), name, parameters
+
+
+def _parse_model(label: str, given: Any) -> tuple[str, Any, dict[str, str]]:
+    """Return the label, model and parameters in [LABEL=]MODEL or [LABEL=]FILE.onnx,KEY=VALUE..."""
+    if not isinstance(given, str) or os.path.exists(given):
+        return label, READY if given is None else given, {}
+    given, *pairs = re.split(r",(?=\w+=)", given) if ".onnx," in given.lower() else [given]
+    if not label and (pair := re.fullmatch(r"([^/]+?)=(.+)", given)):
+        label, given = pair.groups()
+    return label, given, dict(pair.split("=", 1) for pair in pairs)
+
+
+def _label_model(given: Any, parameters: Mapping[str, str], in_full: bool = False) -> str:
+    name = getattr(given, "__name__", type(given).__name__)
+    if isinstance(given, str | os.PathLike):
+        stem = re.sub(r"(?i)\.(zarr|onnx)$", "", Location.parse(given).name)
+        name = os.fspath(given) if in_full else stem
+    elif isinstance(given, Model):
+        name = f"{given.recipe.method.name} model"
+    return ",".join([name, *map("=".join, parameters.items())])

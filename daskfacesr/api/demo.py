@@ -42,7 +42,7 @@ def run_demo(*, degradation: str | None = None, **options: Any) -> Summary:
     restore(FOLDER / "snapshots", FOLDER / "restored")
 
     sheet = Location.parse(FOLDER / ("sheet.png" if name == "result" else f"sheet-{name}.png"))
-    write_reports([Result.open(ready), Result.open(fitted)], sheet)
+    write_reports([Result(ready), Result(fitted)], sheet)
     log.info("\nLook at %s and %s.", sheet, (FOLDER / "restored/index.html").absolute())
     return summary
 

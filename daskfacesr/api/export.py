@@ -61,5 +61,5 @@ def export(
     chosen = SINKS[kind](faces, format, metadata)
     with Cluster(RunOptions(**run)) as cluster:
         summary = write_export(chosen, ExportFolder(Location.parse(folder)), cluster)
-    summary.log_failures(chosen.unit)
+    summary.log_problems(chosen.unit)
     return summary

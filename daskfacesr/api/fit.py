@@ -58,25 +58,12 @@ def fit(
     """
     recipe = Recipe.of(method, parameters, scale, degradation, seed)
     finder = Finder.of(detect, detector, boxes, min_confidence)
-    return fit_recipe(bank, model, recipe, subjects, finder, RunOptions(**run))[0]
-
-
-def fit_recipe(
-    bank: Any,
-    model: PathLike | None,
-    recipe: Recipe,
-    subjects: str | None,
-    finder: Finder | None,
-    options: RunOptions,
-) -> tuple[Model, int]:
-    """Return the model, and how many files of a bank folder could not be read."""
     recipe.method.require_fit()
     given = parse_input(bank)
-    with Cluster(options) as cluster, TemporaryDirectory() as scratch:
+    with Cluster(RunOptions(**run)) as cluster, TemporaryDirectory() as scratch:
         to = Location.parse(f"{scratch}/model" if model is None else model)
         require_apart(to, given)
         with Opener(to, cluster, subjects) as opener:
             saved = None if model is None else claim_model(opener, to, recipe)
             files = open_bank(opener, given, recipe, finder)
-            fitted = Fit(Model(recipe, None, {}), files, opener, saved, is_broadcast=False).run()
-    return fitted, files.failed_files
+            return Fit(Model(recipe, None, {}), files, opener, saved, is_broadcast=False).run()

@@ -4,26 +4,26 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from daskfacesr.api.runner import Export, run_job
-from daskfacesr.console import log
+from daskfacesr.api.runner import run_job
+from daskfacesr.console import log, log_lines
 from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.evaluate.scores import Score, Scoring
+from daskfacesr.imaging.arrays import parse_size
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.io.location import Location, PathLike
+from daskfacesr.io.location import Location, PathLike, read_file
 from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
 from daskfacesr.methods.outside import Outside
 from daskfacesr.models.model import Model
 from daskfacesr.models.recipe import Recipe
 from daskfacesr.options import RunOptions
-from daskfacesr.pipeline.checks import check_mode, make_scoring, parse_size
 from daskfacesr.pipeline.choose_model import choose_model, require_own_recipe
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.inputs import input_root, is_files, parse_input, require_apart
-from daskfacesr.pipeline.job import Job
+from daskfacesr.pipeline.job import Job, check_mode
 from daskfacesr.pipeline.restore import Restore
-from daskfacesr.pipeline.summary import Summary, describe_faces, describe_scores, log_lines
-from daskfacesr.sinks import ExportFolder, FolderSink, PhotoSink, check_options
+from daskfacesr.pipeline.summary import Summary, describe_faces, describe_scores
+from daskfacesr.sinks import Export, ExportFolder, FolderSink, PhotoSink, check_options
 
 
 @reword_errors()
@@ -121,9 +121,8 @@ def hallucinate(
     asked = convention not in (None, Scoring.convention), border, identity, score, scores
     if any(asked) and not is_scored:
         raise Refused("Scores need the true faces. Add --simulate or --leave-one-out.")
-    frame = None if size is None else parse_size(size)
 
-    given, to = parse_input(input), Location.parse(output)
+    given, to, frame = parse_input(input), Location.parse(output), parse_size(size)
     bank = None if bank is None else parse_input(bank)
     require_apart(to, given, bank)
     require_apart(to.beside("input"), bank if is_files(given) else None)
@@ -149,12 +148,13 @@ def hallucinate(
     if photos and not folder:
         raise Refused("--photos says what to export. Add --export and a folder.")
 
-    scoring = make_scoring(convention, border, identity, scores, score)
+    scoring = Scoring.of(convention, border, read_file(identity, "embedding"), scores, score)
     step = Restore(model=chosen, degradation=applied, scoring=scoring, frame=frame)
     job = partial(Job, input=given, step=step, bank=bank, finder=finder, prune=prune)
     job = partial(job, leave_one_out=leave_one_out, folds=folds)
-    sink = PhotoSink if photos else FolderSink
-    files = Export(folder, sink, format, metadata) if folder else None
+    files = (
+        Export(folder, PhotoSink if photos else FolderSink, format, metadata) if folder else None
+    )
     summary = run_job(job, to, files, subjects, options, dry_run)
     if not dry_run:
         log.info("%s has %s.", to, describe_faces(summary))

@@ -6,17 +6,16 @@ from daskfacesr.cluster import Cluster
 from daskfacesr.console import log, pluralize
 from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.evaluate.subjects import require_match
-from daskfacesr.imaging.arrays import Size
+from daskfacesr.imaging.arrays import Size, parse_size
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.io.tables import read_landmarks
 from daskfacesr.options import RunOptions
-from daskfacesr.pipeline.checks import parse_size
 from daskfacesr.pipeline.ingest import FilePlan, list_input, plan_one_size, want_landmarks
 from daskfacesr.pipeline.inputs import Opener, is_files, parse_input, require_apart
 from daskfacesr.pipeline.spec import IngestSpec
-from daskfacesr.pipeline.summary import Summary, describe_vanished, log_lines
+from daskfacesr.pipeline.summary import Summary
 
-ALIGNED_SIZE = Size(120, 100)
+ALIGNED_SIZE = "100x120"
 
 
 @reword_errors()
@@ -57,23 +56,21 @@ def ingest(
         raise Refused(f"{given} holds faces already. Give it to jobs.hallucinate or jobs.fit.")
     require_apart(to, given)
     table = None if landmarks is None else read_landmarks(Location.parse(landmarks))
-    usual = ALIGNED_SIZE if table else None
-    wanted = usual if size is None else parse_size(size)
+    wanted = parse_size(ALIGNED_SIZE if table and size is None else size)
     points = len(table.faces[0]) if table else 0
     spec = IngestSpec(subjects=subjects, size=str(wanted) if wanted else None, landmarks=points)
 
     with Cluster(options) as cluster, Opener(to, cluster, subjects) as opener:
         claimed = opener.claim(to, "faces")
-        listing = opener.enter_context(list_input(given, claimed, cluster))
-        plan = FilePlan(listing, claimed, spec, cluster, prune)
+        listing = opener.enter_context(list_input(given, claimed))
+        plan = FilePlan(listing, claimed, spec, prune)
         if table:
             want_landmarks(plan, table)
         layout = plan_one_size(plan, wanted)
         if len(plan.files):
             require_match(plan.files["name"].tolist(), subjects)
         _, summary = plan.run(layout)
-    summary.log_failures()
+    summary.log_problems()
     faces = pluralize(summary.faces - summary.failed, "face")
     log.info("Wrote %s: %s of %s.", to, faces, Size(*layout.shape[:2]))
-    log_lines(describe_vanished(summary.vanished))
     return summary

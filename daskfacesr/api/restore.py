@@ -5,21 +5,26 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from daskfacesr.api.runner import Export, run_job
-from daskfacesr.console import log, pluralize
+from daskfacesr.api.runner import run_job
+from daskfacesr.console import format_bytes, log, pluralize
 from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.io.file_names import PAGE
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.choose_model import choose_auto_models, choose_model, is_fitted
 from daskfacesr.pipeline.detect import Finder
-from daskfacesr.pipeline.inputs import input_root, is_files, parse_input, require_apart
+from daskfacesr.pipeline.inputs import (
+    input_root,
+    is_files,
+    is_named_like_a_file,
+    parse_input,
+    require_apart,
+)
 from daskfacesr.pipeline.job import Job
-from daskfacesr.pipeline.output import is_named_like_a_file
 from daskfacesr.pipeline.restore import Restore
-from daskfacesr.pipeline.summary import Summary, describe_faces, format_bytes
+from daskfacesr.pipeline.summary import Summary, describe_faces
 from daskfacesr.reporting.gallery import GallerySink
-from daskfacesr.sinks import ExportFolder, check_options
+from daskfacesr.sinks import Export, ExportFolder, check_options
 from daskfacesr.sinks.sink import SAME_FORMAT
 from daskfacesr.store.groups import RESTORED_FACES
 

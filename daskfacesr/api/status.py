@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from daskfacesr.console import format_rate, pluralize, show_progress
-from daskfacesr.errors import RunFailed, reword_errors
+from daskfacesr.errors import SOME_FACES_FAILED, RunFailed, reword_errors
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.pipeline.leave_one_out import HeldOutFolds
-from daskfacesr.pipeline.summary import SOME_FACES_FAILED, describe_failures, describe_scores
+from daskfacesr.pipeline.summary import describe_failures, describe_scores
 from daskfacesr.store import groups
 from daskfacesr.store.groups import RESTORED_FACES
 from daskfacesr.store.models import read_model

@@ -2,6 +2,4 @@
 
 from daskfacesr.cluster.arrays import compute_array
 from daskfacesr.cluster.run import Cluster, Crashed, driver_memory, explain_crash
-from daskfacesr.cluster.watchdog import Stopwatch
-
-__all__ = ["Cluster", "Crashed", "Stopwatch", "compute_array", "driver_memory", "explain_crash"]
+from daskfacesr.cluster.watchdog import Stopwatch, show_life

@@ -46,6 +46,16 @@ class _Abandoned(BaseException):
     """Ends stuck work. It is not an Exception, so that no reader takes it for a damaged file."""
 
 
+def show_life(phase: str = "read") -> "Attempt | None":
+    """Tell the current attempt, if there is one, that its work has entered a phase."""
+    if attempt := _current_attempt.get():
+        if attempt.abandoned:
+            raise _Abandoned
+        attempt.phase = phase
+        attempt.phases_entered += 1
+    return attempt
+
+
 class Stopwatch:
     """Times the phases of a task: `with watch("read"):` adds to `seconds["read"]`.
 
@@ -59,9 +69,7 @@ class Stopwatch:
 
     @contextmanager
     def __call__(self, phase: str) -> Iterator[None]:
-        attempt, began = _current_attempt.get(), time.perf_counter()
-        if attempt:
-            attempt.enter(phase)
+        attempt, began = show_life(phase), time.perf_counter()
         yield
         spent = time.perf_counter() - began
         self.seconds[phase] = self.seconds.get(phase, 0.0) + spent
@@ -82,17 +90,11 @@ class Attempt:
         self.phase: str | None = None
         self.seconds: dict[str, float] = defaultdict(float)
         self.abandoned = False
-        self._phases_entered = 0
+        self.phases_entered = 0
         self._outcome: Any = None
         self._other_threads = {thread.native_id for thread in threading.enumerate()}
         self.thread = Thread(target=copy_context().run, args=(self._run, work), daemon=True)
         self.thread.start()
-
-    def enter(self, phase: str) -> None:
-        if self.abandoned:
-            raise _Abandoned
-        self.phase = phase
-        self._phases_entered += 1
 
     def wait(self) -> Any:
         """Return the work's result, or the `Problem` that it met."""
@@ -109,11 +111,11 @@ class Attempt:
         return Stalled(f"Chunk {self.index} stalled: {wait}.\n{_CHECK_STORAGE}")
 
     def _shows_life(self, seconds: float) -> bool:
-        phases, own, process = self._phases_entered, self._measure_cpu(), time.process_time()
+        phases, own, process = self.phases_entered, self._measure_cpu(), time.process_time()
         self.thread.join(seconds)
         return (
             not self.thread.is_alive()
-            or self._phases_entered > phases
+            or self.phases_entered > phases
             # A long fit enters no phase, but it computes: in this thread, or in others.
             or abs(self._measure_cpu() - own) > _BUSY_THREAD * seconds  # it falls as a thread ends
             or time.process_time() - process > _BUSY_PROCESS * seconds

@@ -1,6 +1,5 @@
 """LPIPS with VGG16, a perceptual distance between images (Zhang et al., CVPR 2018, version 0.1)."""
 
-import hashlib
 import os
 from collections.abc import Mapping
 from importlib.metadata import distribution
@@ -15,6 +14,7 @@ from torch.nn import functional
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, scale_region, split_tiles
 from daskfacesr.imaging.color import as_rgb, split_alpha
+from daskfacesr.imaging.fingerprint import hash_bytes
 from daskfacesr.models.hub import download
 
 HUB_MODEL = "timm/vgg16.tv_in1k"
@@ -97,10 +97,7 @@ class LpipsScore:
 
     def __init__(self, vgg: str | None) -> None:
         self.network = LPIPS(vgg)
-        checksum = hashlib.sha256()
-        for weights in self.network.parameters():
-            checksum.update(weights.numpy().tobytes())
-        self.version = checksum.hexdigest()[:16]
+        self.version = hash_bytes(*(each.numpy().tobytes() for each in self.network.parameters()))
 
     def __call__(self, restored: Faces, truth: Faces) -> Array:
         if min(size := Size.of(truth)) < _SMALLEST:

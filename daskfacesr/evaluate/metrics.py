@@ -78,10 +78,6 @@ def measure_consistency(restored: Faces, small: Faces, degradation: Degradation)
     return np.sqrt(total).astype(np.float32)
 
 
-def consistency(restored: Faces, small: Faces, reduce: Separable) -> Array:
-    return np.sqrt(_mean_square(_reduce_luminance(restored, reduce) - small))
-
-
 def _reduce_luminance(faces: Faces, reduce: Separable) -> Array:
     """Return `reduce(luminance(faces))`, unrounded. Weighing half-way down is far cheaper."""
     if faces.ndim == 3:

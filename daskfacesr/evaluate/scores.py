@@ -1,6 +1,5 @@
 """How restored faces are scored against their truth."""
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,6 +16,7 @@ from daskfacesr.evaluate.metrics import psnr, ssim
 from daskfacesr.imaging.arrays import Array, Faces
 from daskfacesr.imaging.boxes import LANDMARK_COLUMNS
 from daskfacesr.imaging.color import drop_alpha, luminance
+from daskfacesr.imaging.fingerprint import hash_bytes
 
 Score = Callable[[Faces, Faces], Array]
 """A function that gives a number for each of a batch of restored faces and their truths."""
@@ -126,7 +126,7 @@ class Scoring:
         return {
             "convention": self.convention,
             "border": int(self.border),
-            "identity": hashlib.sha256(self.identity).hexdigest()[:16] if self.identity else None,
+            "identity": hash_bytes(self.identity) if self.identity else None,
             "extra": sorted(
                 f"{name}={vars(score)['version']}" if name == "lpips_vgg" else name
                 for name, score in self.extra.items()

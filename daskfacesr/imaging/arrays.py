@@ -1,16 +1,22 @@
 """The types of a batch of faces, and how one is cut into pieces that stay in the cache."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
+
+from daskfacesr.errors import Refused
+from daskfacesr.limits import LARGEST_FACE_SIDE
 
 Faces = NDArray[np.uint8]
 """A batch of faces: (N, H, W) grey or (N, H, W, 3) RGB."""
 
 Array = NDArray[Any]
+Pictures = Sequence[Image.Image]
 Region = tuple[slice, slice]
 """Some rows and columns of an image."""
 CACHED_PIXELS = 400_000
@@ -108,3 +114,15 @@ def map_batches(function: Callable[..., Array], step: int, *stacks: Array) -> Ar
 def pick_evenly(count: int, most: int) -> Array:
     """Return at most `most` of the numbers below `count`, spread evenly."""
     return np.linspace(0, count - 1, min(most, count)).round().astype(int)
+
+
+def parse_size(text: str | None) -> Size | None:
+    """Return the size that `--size` gives as WxH, if it is given."""
+    if text is None:
+        return None
+    match = re.fullmatch(r"\s*(\d{1,9})\s*[xX\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*", str(text))
+    if not match or not (size := Size(int(match[2]), int(match[1]))).pixels:
+        raise Refused(f"--size is {text!r}. Give width x height in pixels, such as 100x120.")
+    if max(size) > LARGEST_FACE_SIDE:
+        raise Refused(f"--size is {size}. Give at most {LARGEST_FACE_SIDE} pixels a side.")
+    return size

@@ -18,14 +18,18 @@ def checksums(faces: Faces | list[Faces]) -> Array:
 def fingerprints(grey: Faces) -> Array:
     """Return 64 bits for each face, shared with its mirror image, as the first models held."""
     firsts = (min(face.tobytes(), face[:, ::-1].tobytes()) for face in grey)
-    return np.fromiter(map(_hash64, firsts), np.uint64)
+    return np.array([int(hash_bytes(first), 16) for first in firsts], np.uint64)
 
 
 def person_prints(names: Array, subjects: Array) -> Array:
     """Return 64 bits for each person named as one, so that a model need not hold names."""
     named = set(subjects[subjects != names].tolist())
-    return np.array(sorted(_hash64(subject.encode()) for subject in named), np.uint64)
+    return np.array(sorted(int(hash_bytes(subject.encode()), 16) for subject in named), np.uint64)
 
 
-def _hash64(content: bytes) -> int:
-    return int.from_bytes(hashlib.sha256(content).digest()[:8])
+def hash_bytes(*parts: Any) -> str:
+    """Return the short checksum by which stores record a bank, a model or a file."""
+    checksum = hashlib.sha256()
+    for part in parts:
+        checksum.update(part)
+    return checksum.hexdigest()[:16]

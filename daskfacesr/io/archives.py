@@ -46,7 +46,7 @@ def looks_like_archive(start: bytes) -> bool:
 
 
 def list_members(
-    stream: IO[bytes], archive: File, spool: Location | None, heartbeat: Callable[[], None]
+    stream: IO[bytes], archive: File, spool: Location | None, heartbeat: Callable[[], Any]
 ) -> list[File]:
     """Return the files in an archive, or raise BadArchive. A new kind of archive is added here.
 
@@ -101,7 +101,7 @@ def _list_zip(stream: IO[bytes], archive: File) -> list[File]:
 
 
 def _list_tar(
-    stream: IO[bytes], archive: File, spool: IO[bytes] | None, heartbeat: Callable[[], None]
+    stream: IO[bytes], archive: File, spool: IO[bytes] | None, heartbeat: Callable[[], Any]
 ) -> list[File]:
     # An archive can hold a name twice; as when unpacking, the later one counts.
     files: dict[str, File] = {}

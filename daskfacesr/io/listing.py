@@ -287,7 +287,7 @@ class _Lister:
 
 
 def list_archive(
-    root: Location, archive: File, spool: Location | None, heartbeat: Callable[[], None]
+    root: Location, archive: File, spool: Location | None, heartbeat: Callable[[], Any]
 ) -> Members:
     """List one archive below `root`. Without a `spool`, a compressed tar is a BadArchive."""
     if archive.fault:

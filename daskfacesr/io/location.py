@@ -393,3 +393,10 @@ def _download(http: Any, url: str, version: str) -> IO[bytes]:
     file = tempfile.TemporaryFile()  # noqa: SIM115
     http.get_file(url, file)
     return file
+
+
+def read_file(path: PathLike | None, what: str) -> bytes | None:
+    """Return the content of the file that an option names, if it names one."""
+    if path is not None and not (file := Location.parse(path)).is_file():
+        raise Refused(f"The {what} {file} is not a file. Check the path.")
+    return None if path is None else file.read()

@@ -22,6 +22,7 @@ _HALF_TRUSTED_MEAN = 30
 """The bank size at which half of the mean face is held still."""
 Arrays = dict[str, Array]
 Restorer = Callable[[Faces], Faces]
+Progress = Callable[[int, int], None]
 Plain = bool | int | float | str
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -53,7 +54,7 @@ class Pairs:
 
     faces: FaceRows
     degradation: Degradation
-    progress: Callable[[int, int], None] = lambda done, total: None
+    progress: Progress = lambda done, total: None
     """A long fit calls this with the steps done and the steps in all."""
     checkpoint: Path | None = None
     """A local file in which such a fit may keep its state, to go on after an interruption."""

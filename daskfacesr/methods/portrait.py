@@ -1,6 +1,5 @@
 """Fully convolutional RGB networks that restore each image on its own pixels, unaligned."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from math import isqrt
@@ -9,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from daskfacesr.imaging.arrays import Array, Faces, Size
+from daskfacesr.imaging.arrays import Array, Faces, Pictures, Size
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.methods.method import Arrays, Pairs, ReportingRestorer, parameter
+from daskfacesr.methods.method import Arrays, Pairs, Progress, ReportingRestorer, parameter
 from daskfacesr.methods.network.running import NetworkMethod, as_arrays
 
 MOST_PICTURES = 2400
@@ -46,11 +45,7 @@ class Portrait(NetworkMethod):
         return self.fit_pictures(pictures, pairs.degradation, pairs.progress, pairs.checkpoint)
 
     def fit_pictures(
-        self,
-        pictures: Sequence[Image.Image],
-        degradation: Degradation,
-        progress: Callable[[int, int], None],
-        checkpoint: Path | None,
+        self, pictures: Pictures, degradation: Degradation, progress: Progress, path: Path | None
     ) -> Arrays:
         """Do what `fit` does, on images of any sizes from `as_picture`."""
         from daskfacesr.methods.network.enlarger_training import fit_enlarger
@@ -62,7 +57,7 @@ class Portrait(NetworkMethod):
         name = f"x{degradation.scale}" if self.start == "ready" else self.start
         start = None if name == "random" else read_weights(read_ready(name).tobytes())
         schedule = Schedule(self.steps, self.batch, _SHARD, self.rate, self.decay, degradation.seed)
-        graph = fit_enlarger(start, pictures, degradation, schedule, progress, checkpoint)
+        graph = fit_enlarger(start, pictures, degradation, schedule, progress, path)
         return gather_arrays(degradation) | as_arrays(graph)
 
     def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:

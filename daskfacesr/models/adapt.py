@@ -1,6 +1,6 @@
 """Adapt `portrait` to an archive, judged on people whom the fit has not seen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -12,6 +12,7 @@ from daskfacesr.errors import Refused
 from daskfacesr.imaging.arrays import Array, Faces
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import crop_to_scale
+from daskfacesr.methods.method import Progress
 from daskfacesr.methods.portrait import MOST_PICTURES, Portrait, as_picture
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import ready_model
@@ -28,8 +29,7 @@ def adapt(
     recipe: Recipe,
     images: Sequence[Faces],
     subjects: Sequence[str],
-    *,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = lambda done, total: None,
     checkpoint: Path | None = None,
 ) -> tuple[Model, str]:
     """Fit `recipe` on (H, W) or (H, W, 3) images of any sizes, of which a sample is read once.

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from functools import lru_cache
-from hashlib import sha256
 from importlib.util import find_spec
 from itertools import product
 from math import ceil, floor, log
@@ -24,6 +23,7 @@ from daskfacesr.imaging.boxes import (
     turn_points,
 )
 from daskfacesr.imaging.color import over_white
+from daskfacesr.imaging.fingerprint import hash_bytes
 from daskfacesr.methods.network.running import split_overlapping
 from daskfacesr.models.hub import download
 from daskfacesr.models.yunet import STRIDES, YuNet, read_packaged
@@ -73,7 +73,7 @@ class Detector:
             path = download("the detector", _HUB_REPOSITORY, _HUB_FILE, _GET_THE_FILE, _HUB_COMMIT)
             onnx = Path(path).read_bytes()
         _load_network(onnx)
-        return cls(onnx, f"file {sha256(onnx).hexdigest()[:12]}", float(least))
+        return cls(onnx, f"file {hash_bytes(onnx)[:12]}", float(least))
 
     @property
     def identity(self) -> str:

@@ -72,6 +72,8 @@ class Model:
     """What tables call the bank, or the file of an outside model."""
     strength: float = 1.0
     device: str = "cpu"
+    bank_failed: int = 0
+    """How many of the bank's files could not be read, if it comes from `fit`."""
     stored_digest: str = ""
     """The digest of a migrated model's stored arrays, by which unfinished runs know it."""
 

@@ -1,16 +1,11 @@
-"""The rows of a comparison: how users name them, and the steps that compute them.
+"""The steps that compute the rows of a comparison.
 
 One step makes the small faces and scores bicubic, and the others reuse that. Beside each true
 face, a step's rows carry the other images of that face, as columns of objects.
 """
 
-import hashlib
-import os
-import re
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,160 +13,20 @@ from daskfacesr.cluster import Stopwatch
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.arrays import Array, Faces, Size
-from daskfacesr.imaging.color import as_rgb, luminance, split_alpha
+from daskfacesr.imaging.color import as_rgb, luminance
 from daskfacesr.imaging.degrade import ANY_SIZE_SCALES, Degradation
-from daskfacesr.imaging.fingerprint import checksums
-from daskfacesr.imaging.resample import crop_to_scale
+from daskfacesr.imaging.fingerprint import checksums, hash_bytes
 from daskfacesr.io.file_names import face_files
-from daskfacesr.io.location import Location
 from daskfacesr.io.pairing import AMBIGUOUS, MISSING, pair_names
 from daskfacesr.io.source import OK, Columns, Rows, Shape, Source, require_readable
-from daskfacesr.methods.catalog import make_method
-from daskfacesr.methods.method import Method
-from daskfacesr.models.model import Model
-from daskfacesr.models.ready import READY
-from daskfacesr.pipeline.choose_model import choose_model, is_fitted
 from daskfacesr.pipeline.ingest import plan_own_sizes
 from daskfacesr.pipeline.inputs import InputData, input_root
 from daskfacesr.pipeline.job import Job
 from daskfacesr.pipeline.output import Overwrite
-from daskfacesr.pipeline.restore import InputChunk, Restore
+from daskfacesr.pipeline.restore import InputChunk, Restore, truth_for
 from daskfacesr.store.arrays import Schema
 
-BASELINE, SMALL = "bicubic", "small"
-_LONGEST_STEM = 100
 _UNPAIRED = {MISSING: "no file has its name", AMBIGUOUS: "its name fits more than one file"}
-
-
-def make_stem(label: str) -> str:
-    """Return a name for a row's stores that is safe on any disk, whatever the label holds."""
-    plain = re.sub(r"[^\w.,=+-]|^\W", "_", label, flags=re.ASCII)[:_LONGEST_STEM]
-    if plain == label and not re.fullmatch(rf"(?i){SMALL}|.*\.model", plain):
-        return plain
-    return f"{plain}-{hashlib.sha256(os.fsencode(label)).hexdigest()[:6]}"
-
-
-def parse_methods(methods: Any, has_bank: bool, leave_one_out: bool) -> list[tuple[str, Any]]:
-    """Return each label with its Method, or with READY where the ready model is meant."""
-    rows: list[tuple[str, Any]] = []
-    for label, given in _pair_with_labels(methods):
-        name, parameters = given, dict[str, str]()
-        if isinstance(given, str):
-            own, name, parameters = _parse_method(given)
-            label = label or own
-        if not parameters and (name == READY or (name == "portrait" and not has_bank)):
-            rows.append((label, READY))
-            continue
-        method = make_method(name, parameters)
-        label = label or _make_label(method)
-        if method.learns and method.any_size and not has_bank:
-            raise Refused(f"{label} cannot leave people out. Give --bank, or use --model {READY}.")
-        if method.learns and not (has_bank or leave_one_out):
-            raise Refused(f"{label} is fitted on a bank. Add --bank or --leave-one-out.")
-        if not label == method.name == BASELINE:  # every comparison has that row
-            rows.append((label, method))
-    return rows
-
-
-def parse_models(
-    models: Any, scale: int | None, parameters: Mapping[str, Any] | None
-) -> list[tuple[str, Model]]:
-    """Load each model. Without a `scale`, the first that has its own gives it to the others."""
-    named = [_parse_model(label, given) for label, given in _pair_with_labels(models)]
-    if parameters and all(is_fitted(given) or given == READY for _, given, _ in named):
-        raise Refused(
-            "Here --set is for ONNX files. Give a method's parameters after commas: "
-            "--method residue,rings=2."
-        )
-    names = Counter(label or _join(_name_model(given), own) for label, given, own in named)
-    rows = []
-    for label, given, own in sorted(
-        named, key=lambda row: (not is_fitted(row[1]), row[1] == READY)
-    ):
-        name = _join(_name_model(given), own)
-        if names[name] > 1 and isinstance(given, str | os.PathLike):
-            name = _join(os.fspath(given), own)
-        label = label or name
-        if is_fitted(given):
-            model = choose_model(given)
-        else:
-            own = {**(parameters or {}), **own} if given != READY else {}
-            # With `detect`, a face restorer takes the usual scale rather than 1.
-            model = choose_model(given, scale=scale, parameters=own, detect=True)
-        if model.recipe.scale != (scale := scale or model.recipe.scale):
-            raise Refused(
-                f"The model {label} enlarges {model.recipe.scale} times, and this comparison "
-                f"{scale} times. Compare each scale by itself; jobs.report sets the comparisons "
-                "side by side."
-            )
-        rows.append((label, model))
-    return rows
-
-
-def require_distinct(labels: list[str]) -> None:
-    """Refuse labels whose stores would collide, on a disk that ignores case too."""
-    stems = [make_stem(label).lower() for label in labels]
-    for position, label in enumerate(labels):
-        if not label.strip() or stems[position] in stems[:position]:
-            raise Refused(
-                f"The label {label!r} is empty or taken. Give each row its own, as in "
-                "--method LABEL=NAME, --model LABEL=MODEL or --outside LABEL=FOLDER."
-            )
-
-
-def _pair_with_labels(given: Any) -> list[tuple[str, Any]]:
-    """Take one thing, several, or a dictionary of them by label. A missing label is empty."""
-    if isinstance(given, Mapping):
-        return [(str(label), each) for label, each in given.items()]
-    if isinstance(given, str | os.PathLike) or callable(given) or not hasattr(given, "__iter__"):
-        return [] if given is None else [("", given)]
-    return [("", each) for each in given]
-
-
-def _parse_method(text: str) -> tuple[str, str, dict[str, str]]:
-    """Return the label, name and parameters in [LABEL=]NAME[,KEY=VALUE]..."""
-    head, *pairs = (part.strip() for part in re.split(r",(?=\s*\w+\s*=)", text))
-    label, _, name = head.rpartition("=")
-    if re.search(r"[,:\s]", name) or ":" in label:
-        raise Refused(
-            f"--method is {text!r}. Give one method, with any parameters after commas: "
-            "residue,rings=2. Repeat --method for another."
-        )
-    parameters = {key.strip(): value for key, value in (pair.split("=", 1) for pair in pairs)}
-    return label or ",".join([head, *pairs]), name, parameters
-
-
-def _make_label(method: Method) -> str:
-    values = ((spec, getattr(method, spec.name)) for spec in fields(method))
-    changed = [f"{spec.name}={value}" for spec, value in values if value != spec.default]
-    return ",".join([method.name, *changed])
-
-
-def _parse_model(label: str, given: Any) -> tuple[str, Any, dict[str, str]]:
-    """Return the label, model and parameters in [LABEL=]MODEL or [LABEL=]FILE.onnx,KEY=VALUE..."""
-    if not isinstance(given, str) or os.path.exists(given):
-        return label, READY if given is None else given, {}
-    given, *pairs = re.split(r",(?=\w+=)", given) if ".onnx," in given.lower() else [given]
-    if not label and (pair := re.fullmatch(r"([^/]+?)=(.+)", given)):
-        label, given = pair.groups()
-    return label, given, dict(pair.split("=", 1) for pair in pairs)
-
-
-def _join(name: str, parameters: Mapping[str, str]) -> str:
-    return ",".join([name, *map("=".join, parameters.items())])
-
-
-def _name_model(given: Any) -> str:
-    if isinstance(given, str | os.PathLike):
-        return re.sub(r"(?i)\.(zarr|onnx)$", "", Location.parse(given).name)
-    if isinstance(given, Model):
-        return f"{given.recipe.method.name} model"
-    return getattr(given, "__name__", type(given).__name__)
-
-
-def truth_for(faces: Faces, scale: int) -> Faces:
-    """Return the part of large faces that a result at this scale is scored against."""
-    return crop_to_scale(split_alpha(faces)[0], scale)
 
 
 @dataclass(frozen=True)
@@ -206,9 +61,7 @@ class Partners:
             )
         first, version = (rows >= 0).argmax(), source.version(everything)
         log.info("Paired by name, as %s with %s.", offered[rows[first]], names[first])
-        return cls(
-            source, rows, version and version + hashlib.sha256(rows.tobytes()).hexdigest()[:16]
-        )
+        return cls(source, rows, version and version + hash_bytes(rows.tobytes()))
 
     def is_of_one_size(self, truth: Source, asked: int | None, default: int) -> bool:
         """Refuse small faces that do not suit the scale, unless scale 1 may take its place."""
@@ -224,32 +77,6 @@ class Partners:
                 + (f"Give --scale {fitting[0]}." if fitting else "Check its sizes.")
             )
         return False
-
-    def beside(self, truth: Rows, span: slice, scale: int, *, is_small: bool) -> Rows:
-        """Add the column `partner` and its checksum. A face without a usable partner fails."""
-        status, images = truth.columns["status"].copy(), np.empty(len(truth), object)
-        rows, crcs = self.rows[span], np.zeros(len(truth), np.uint32)
-        for mark, reason in _UNPAIRED.items():
-            status[truth.ok & (rows == mark)] = reason
-        if len(paired := np.flatnonzero(status == OK)):
-            found = self.source.take(rows[paired])
-            crcs[paired] = checksums(found.images)
-            facts = paired, found.images, found.columns["name"], found.columns["status"]
-            for row, image, name, state in zip(*facts, strict=True):
-                true, size = truth.images[row], Size(*image.shape[:2])
-                small = Size(*true.shape[:2]).reduced(scale)
-                wanted = small if is_small else small.enlarged(scale)
-                if state != OK:
-                    status[row] = f"{name}: {state}"
-                elif size == wanted or (size == true.shape[:2] and not is_small):
-                    faces = (
-                        split_alpha(image[None])[0] if is_small else truth_for(image[None], scale)
-                    )
-                    images[row] = (as_rgb if true.ndim == 3 else luminance)(faces)[0]
-                else:
-                    status[row] = f"{name} is {size}, and should be {wanted}"
-        more = {"status": status, "partner": images, "partner_crc": crcs}
-        return Rows(truth.images, truth.columns | more)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -267,6 +94,33 @@ class PairedStep(Restore):
     def _checksums(self) -> dict[str, str]:
         return {"partner_crc": "uint32"} if self.partners else {}
 
+    def _add_partners(self, truth: Rows, item: InputChunk, *, is_small: bool) -> Rows:
+        """Add the column `partner` and its checksum. A face without a usable partner fails."""
+        if not self.partners:
+            return truth
+        status, images = truth.columns["status"].copy(), np.empty(len(truth), object)
+        rows, crcs = self.partners.rows[item.rows], np.zeros(len(truth), np.uint32)
+        for mark, reason in _UNPAIRED.items():
+            status[truth.ok & (rows == mark)] = reason
+        scale = self.degradation.scale
+        if len(paired := np.flatnonzero(status == OK)):
+            found = self.partners.source.take(rows[paired])
+            crcs[paired] = checksums(found.images)
+            facts = paired, found.images, found.columns["name"], found.columns["status"]
+            for row, image, name, state in zip(*facts, strict=True):
+                true, size = truth.images[row], Size(*image.shape[:2])
+                small = Size(*true.shape[:2]).reduced(scale)
+                wanted = small if is_small else small.enlarged(scale)
+                if state != OK:
+                    status[row] = f"{name}: {state}"
+                elif size == wanted or (size == true.shape[:2] and not is_small):
+                    faces = truth_for(image[None], 1 if is_small else scale)
+                    images[row] = (as_rgb if true.ndim == 3 else luminance)(faces)[0]
+                else:
+                    status[row] = f"{name} is {size}, and should be {wanted}"
+        more = {"status": status, "partner": images, "partner_crc": crcs}
+        return Rows(truth.images, truth.columns | more)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Shrink(PairedStep):
@@ -283,10 +137,7 @@ class Shrink(PairedStep):
         return small if small.pixels else None
 
     def _read(self, item: InputChunk) -> Rows:
-        truth, scale = super()._read(item), self.degradation.scale
-        return (
-            self.partners.beside(truth, item.rows, scale, is_small=True) if self.partners else truth
-        )
+        return self._add_partners(super()._read(item), item, is_small=True)
 
     def _restore_and_score(
         self, faces: Faces, known: Columns, rows: Array, watch: Stopwatch
@@ -318,10 +169,7 @@ class Compete(PairedStep):
         more = {name: small.columns[name] for name in ("status", *self.small.schema.scores)}
         more["small"] = np.fromiter(small.images, object, len(small))
         more["small_crc"] = np.where(small.ok, checksums(small.images), 0)
-        found = Rows(truth.images, truth.columns | more)
-        if not self.partners:
-            return found
-        return self.partners.beside(found, item.rows, self.degradation.scale, is_small=False)
+        return self._add_partners(Rows(truth.images, truth.columns | more), item, is_small=False)
 
     def _restore_and_score(
         self, faces: Faces, known: Columns, rows: Array, watch: Stopwatch
@@ -334,9 +182,8 @@ class Compete(PairedStep):
                 images = self.model.plain(small)
         else:
             images, reported = self._run_model(small, rows, watch, known)
-            scores = (
-                reported if self.model.recipe.method.learns or not self.model.large_size else {}
-            )
+            if self.model.recipe.method.learns or not self.model.large_size:
+                scores = reported
         with watch("score"):
             if self.is_baseline:
                 scores = {name: known[f"{name}_bicubic"] for name in self.scoring.names}

@@ -13,13 +13,15 @@ from daskfacesr.imaging.arrays import Faces
 from daskfacesr.imaging.boxes import is_large
 from daskfacesr.imaging.color import over_white
 from daskfacesr.io.listing import Paths
-from daskfacesr.io.location import Location, PathLike
+from daskfacesr.io.location import Location, PathLike, read_file
 from daskfacesr.io.source import OK
 from daskfacesr.io.tables import FaceTable, read_boxes
 from daskfacesr.limits import MOST_FACES_PER_PHOTO, WIDTH_OF_LARGE_FACE
+from daskfacesr.models.adapt import FEWEST_PEOPLE
 from daskfacesr.models.detector import Detector
 from daskfacesr.models.ready import is_sharp
 from daskfacesr.pipeline.diff import diff
+from daskfacesr.pipeline.fill import report_problems
 from daskfacesr.pipeline.ingest import FilePlan, read_index
 from daskfacesr.pipeline.output import Output
 from daskfacesr.pipeline.readers import Crops, Layout, Values
@@ -42,25 +44,18 @@ class Finder:
 
     @classmethod
     def of(
-        cls,
-        detect: bool,
-        detector: PathLike | None,
-        boxes: PathLike | None,
-        min_confidence: float | None = None,
+        cls, detect: bool, detector: PathLike | None, boxes: PathLike | None, least: float | None
     ) -> "Finder | None":
         """Return the finder that these options ask for, or None if the input is face crops."""
         if detector is not None and boxes is not None:
             raise Refused("--detector and --boxes each say where the faces are. Give one of them.")
         if boxes is not None or not (detect or detector is not None):
-            if min_confidence is not None:
+            if least is not None:
                 raise Refused(
                     "--min-confidence is for the detector. Use --detect, without --boxes."
                 )
             return None if boxes is None else cls(boxes=Location.parse(boxes))
-        file = None if detector is None else Location.parse(detector)
-        if file and not file.is_file():
-            raise Refused(f"The detector {file} is not a file. Check the path.")
-        return cls(Detector.load(file.read() if file else None, min_confidence))
+        return cls(Detector.load(read_file(detector, "detector"), least))
 
     @property
     def identity(self) -> str:
@@ -136,8 +131,6 @@ def plan_crops(
         plan.require_same_archive()
     if not spec.learning_scale:
         return plan, Crops(keeps_alpha=True)
-    from daskfacesr.models.adapt import FEWEST_PEOPLE
-
     fewest, purpose = (FEWEST_PEOPLE, "learn from") if is_bank else (1, "score")
     useful = plan.rows["photo"][plan.rows["fault"] == ""].nunique()
     if plan.stored.empty and useful < fewest:
@@ -169,7 +162,8 @@ def _want_crops(plan: FilePlan, photos: Store) -> None:
     row_of = diff(plan.files, read_index(photos)).stored_row
     # A photo can have faces here and yet have failed there, if that store was deleted.
     lost = plan.set_aside(row_of.isin(np.flatnonzero(columns["status"] != OK)))
-    plan.report(dict(zip(lost, columns["status"][row_of[lost.index]], strict=True)))
+    reasons = columns["status"][row_of[lost.index]]
+    report_problems(dict(zip(lost, reasons, strict=True)), plan.problems)
     faces: list[tuple[int, str, Any, str]] = []
     for at, row in row_of[row_of >= 0].drop(lost.index).items():
         if (status := columns["status"][row]) != OK:

@@ -1,9 +1,10 @@
 """Filling a store chunk by chunk, so that a rerun does only what is missing, new or changed."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from itertools import chain
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,23 +25,22 @@ KILLED = "its chunk killed every worker that ran it; the usual cause is too litt
 _GIVEN_UP = "given up"
 """The input version of a chunk with such rows, which makes every run try it again."""
 
-Item = TypeVar("Item", contravariant=True)
 PROBLEM = "problem"
 """The column that says why a good row could not be made again from its file as it is now."""
 _MOST_NAMED = 10
 
 
-class Step(Protocol[Item]):
+class Step(Protocol):
     """What a worker does with a chunk. It is sent to each worker once."""
 
     @property
     def label(self) -> str:
         """The step's name on the dashboard and in progress lines."""
 
-    def compute(self, item: Item, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
+    def compute(self, item: Any, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
         """Yield the rows that must change, given the chunk's stored columns. The others stay."""
 
-    def labels(self, item: Item) -> Columns:
+    def labels(self, item: Any) -> Columns:
         """Return the columns that are known without computing, such as the rows' names."""
 
 
@@ -60,11 +60,56 @@ Tasks = Mapping[int, Sequence[Chunk]]
 
 
 @dataclass(frozen=True)
-class Filler(Generic[Item]):
-    """What a worker does for `fill`. Each public method takes a task's number and chunks."""
+class Filler:
+    """Fills a store by a step. It is sent to the workers, which run its tasks."""
 
-    step: Step[Item]
+    step: Step
     store: Store
+    keeps_good_rows: bool = False
+    """If so, a good row that the step would fail stays, and gets a `problem`."""
+
+    def fill(self, tasks: Tasks, cluster: Cluster) -> Summary:
+        """Bring the chunks in `tasks` up to date, and mark the store as finished."""
+        with cluster.share(self.step):  # it holds the model, which both checking and writing need
+            store, tasks = self.store, self.select_stale(tasks, cluster)
+            stale = {chunk.number for chunks in tasks.values() for chunk in chunks}
+            done = {index: each for index, each in store.receipts.items() if index not in stale}
+            if tasks:
+                if done:
+                    chunks = pluralize(len(store.chunks), "chunk")
+                    log.info("%s of %s already done.", f"{len(done):,}", chunks)
+                # Files that are missing or cut short must not pass for rows that can be kept.
+                store.book.discard(set(store.book.indices()) - store.receipts.keys())
+                store = store.reopen()
+            unit = "photos" if store.attributes["kind"] == "photos" else "faces"
+            receipts = replace(self, store=store)._run(tasks, cluster)
+            summary = track_progress(
+                self.step.label, store.location, store.count, unit, done, receipts, cluster
+            )
+        if not store.attributes.get("summary"):
+            store.finish({"faces": summary.faces, "failed": summary.failed, **summary.means})
+        return summary
+
+    def select_stale(self, tasks: Tasks, cluster: Cluster) -> Tasks:
+        """Return the tasks without the chunks that are right as they are."""
+        store, stale, doubtful = self.store, set(), {}
+        for chunk in chain(*tasks.values()):
+            receipt = store.receipts.get(chunk.number)
+            if receipt and receipt.input_version == _GIVEN_UP:
+                cluster.needs_workers = True  # never in the driver, which it would kill
+                stale.add(chunk.number)
+            elif chunk.is_stale or not store.is_done(chunk.number):
+                stale.add(chunk.number)
+            elif not is_settled(store, chunk.number, chunk.input_version):
+                doubtful[chunk.number] = chunk.input_version
+
+        checks = _select(tasks, doubtful)
+        for task, found in cluster.map("check-input", self.find_stale, checks):
+            stale.update([c.number for c in checks[task]] if isinstance(found, Crashed) else found)
+        for index, input_version in doubtful.items():
+            if input_version and index not in stale:
+                store.book.put(replace(store.receipts[index], input_version=input_version))
+        return _select(tasks, stale)
 
     def find_stale(self, task: int, chunks: Sequence[Chunk]) -> list[int]:
         """Return the numbers of the done chunks that would change, and write nothing."""
@@ -73,12 +118,12 @@ class Filler(Generic[Item]):
 
     def write(self, task: int, chunks: Sequence[Chunk]) -> list[Receipt]:
         """Compute and write the chunks, and return their receipts."""
-        return [self._write(chunk, self.step.compute) for chunk in chunks]
+        return [self._write(chunk, self._compute) for chunk in chunks]
 
     def give_up(self, task: int, chunks: Sequence[Chunk]) -> list[Receipt]:
         """Mark the rows that the chunks still lack as failed, without computing anything."""
 
-        def fail(item: Item, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
+        def fail(item: Any, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
             labels = self.step.labels(item)
             status = old["status"][: len(labels["name"])]
             if not (rows := np.flatnonzero((status == PENDING) | (status == KILLED))).size:
@@ -88,14 +133,29 @@ class Filler(Generic[Item]):
 
         return [self._write(chunk._replace(input_version=_GIVEN_UP), fail) for chunk in chunks]
 
+    def _run(self, tasks: Tasks, cluster: Cluster) -> Iterator[tuple[int, Receipt]]:
+        killers = 0
+        for task, result in cluster.map(self.step.label, self.write, tasks):
+            if isinstance(result, Crashed):
+                if (killers := killers + len(tasks[task])) == len(self.store.chunks) > 1:
+                    raise explain_crash(f"Every chunk of {self.store} kills its workers")
+                result = cluster.map_all("give-up", self.give_up, {task: tasks[task]})[task]
+            yield from ((receipt.index, receipt) for receipt in result)
+
+    def _compute(self, item: Any, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
+        batches = self.step.compute(item, old, watch)
+        return _keep_good_rows(batches, old) if self.keeps_good_rows else batches
+
     def _would_change(self, chunk: Chunk) -> bool:
-        if not (receipt := self.store.book.get(chunk.number)):
-            return True
         try:
-            old = self.store.chunk_columns(receipt)
+            old = (receipt := self.store.book.get(chunk.number)) and self.store.chunk_columns(
+                receipt
+            )
         except DamagedChunk:
             return True
-        return any(len(batch.rows) for batch in self.step.compute(chunk.item, old, Stopwatch()))
+        return not old or any(
+            len(each.rows) for each in self._compute(chunk.item, old, Stopwatch())
+        )
 
     def _write(self, chunk: Chunk, compute: Any) -> Receipt:
         store, index, watch = self.store, chunk.number, Stopwatch()
@@ -128,77 +188,45 @@ def is_settled(store: Store, index: int, input_version: str) -> bool:
     return is_done and store.receipts[index].input_version == input_version
 
 
-def fill(step: Step[Any], store: Store, tasks: Tasks, cluster: Cluster) -> Summary:
-    """Bring the chunks in `tasks` up to date, and mark the store as finished."""
-    with cluster.share(step):  # it holds the model, which both checking and writing need
-        stale = find_stale_tasks(Filler(step, store), tasks, cluster)
-        return _write_tasks(step, store, stale, cluster)
+def _select(tasks: Tasks, numbers: Container[int]) -> Tasks:
+    kept = {task: [c for c in chunks if c.number in numbers] for task, chunks in tasks.items()}
+    return {task: chunks for task, chunks in kept.items() if chunks}
 
 
-def _write_tasks(step: Step[Any], store: Store, tasks: Tasks, cluster: Cluster) -> Summary:
-    stale = {chunk.number for chunks in tasks.values() for chunk in chunks}
-    done = {index: receipt for index, receipt in store.receipts.items() if index not in stale}
-    if tasks:
-        if done:
-            chunks = pluralize(len(store.chunks), "chunk")
-            log.info("%s of %s already done.", f"{len(done):,}", chunks)
-        # Files that are missing or cut short must not pass for rows that can be kept.
-        store.book.discard(set(store.book.indices()) - store.receipts.keys())
-        store = store.reopen()
-    filler = Filler(step, store)
-
-    def write() -> Iterator[tuple[int, Receipt]]:
-        killers = 0
-        for task, result in cluster.map(step.label, filler.write, tasks):
-            if isinstance(result, Crashed):
-                if (killers := killers + len(tasks[task])) == len(store.chunks) > 1:
-                    raise explain_crash(f"Every chunk of {store} kills the workers that run it")
-                result = cluster.map_all("give-up", filler.give_up, {task: tasks[task]})[task]
-            yield from ((receipt.index, receipt) for receipt in result)
-
-    unit = "photos" if store.attributes["kind"] == "photos" else "faces"
-    summary = track_progress(step.label, store.location, store.count, done, write(), cluster, unit)
-    if not store.attributes.get("summary"):
-        store.finish({"faces": summary.faces, "failed": summary.failed, **summary.means})
-    return summary
+def _keep_good_rows(batches: Iterable[Batch], old: Columns) -> Iterator[Batch]:
+    problems = strings([""] * len(old[PROBLEM]))
+    for batch in batches:
+        rows, new = batch.rows, batch.columns
+        if batch.images is not None and (is_bad := new["status"] != OK).any():
+            is_bad &= (old["status"][rows] == OK) & (old["name"][rows] == new["name"])
+            problems[rows[is_bad]] = new["status"][is_bad]
+            rest = Rows(batch.images, new)[np.flatnonzero(~is_bad)]
+            batch = Batch(rows[~is_bad], rest.columns, rest.images)
+        yield batch
+    rows = np.flatnonzero(problems != old[PROBLEM])
+    yield Batch(rows, {PROBLEM: problems[rows]})
 
 
-def find_stale_tasks(filler: Filler[Any], tasks: Tasks, cluster: Cluster) -> Tasks:
-    """Return the tasks without the chunks that are right as they are."""
-    store = filler.store
-
-    def only(numbers: set[int]) -> Tasks:
-        kept = {task: [c for c in chunks if c.number in numbers] for task, chunks in tasks.items()}
-        return {task: chunks for task, chunks in kept.items() if chunks}
-
-    stale, doubtful = set(), {}
-    for chunk in (chunk for chunks in tasks.values() for chunk in chunks):
-        receipt = store.receipts.get(chunk.number)
-        if receipt and receipt.input_version == _GIVEN_UP:
-            cluster.needs_workers = True  # never in the driver, which it would kill
-            stale.add(chunk.number)
-        elif chunk.is_stale or not store.is_done(chunk.number):
-            stale.add(chunk.number)
-        elif not is_settled(store, chunk.number, chunk.input_version):
-            doubtful[chunk.number] = chunk.input_version
-
-    checks = only(set(doubtful))
-    for task, found in cluster.map("check-input", filler.find_stale, checks):
-        stale.update([c.number for c in checks[task]] if isinstance(found, Crashed) else found)
-    for index, input_version in doubtful.items():
-        if input_version and index not in stale:
-            store.book.put(replace(store.receipts[index], input_version=input_version))
-    return only(stale)
+def report_problems(problems: Mapping[str, str], reported: set[str]) -> None:
+    """Say which files have kept their earlier result and why, unless they are in `reported`."""
+    if names := sorted(problems.keys() - reported):
+        log.warning(
+            "%s can no longer be used, so the earlier result is kept:\n%s\nPut each back, or "
+            "delete it and add --prune.",
+            pluralize(len(names), "file"),
+            "\n".join(f"  {name}: {problems[name]}" for name in names[:_MOST_NAMED]),
+        )
+    reported.update(names)
 
 
 def track_progress(
     label: str,
     output: Location,
     total: int,
+    unit: str,
     done: Mapping[int, Tally],
     tallies: Iterable[tuple[int, Tally]],
     cluster: Cluster,
-    unit: str = "faces",
 ) -> Summary:
     """Show the progress of the chunks in `tallies`, here and on the dashboard, and sum all up."""
     tally, new = Tally.of(done), {}
@@ -208,11 +236,8 @@ def track_progress(
         scored = {"mean_psnr": means["psnr"]} if "psnr" in (means := tally.means) else {}
         return {"faces_total": total, "faces_done": tally.ok, "faces_failed": tally.failed} | scored
 
-    began = time.monotonic()
-    with (
-        cluster.publish_gauges(label, output.name, read_gauges),
-        show_progress(label, total, unit, tally.faces) as show,
-    ):
+    began, gauges = time.monotonic(), cluster.publish_gauges(label, output.name, read_gauges)
+    with gauges, show_progress(label, total, unit, tally.faces) as show:
         for index, each in tallies:
             new[index] = each
             tally += each
@@ -221,41 +246,3 @@ def track_progress(
     computed = [each.computed for each in new.values() if each.computed]
     counts = tally.faces, tally.failed, len(computed)
     return Summary(output.url, *counts, seconds, tally.means, sum(computed), tally.failures)
-
-
-@dataclass(frozen=True)
-class KeepGoodRows:
-    """Wraps a step. Where that would fail a good row, the row stays and gets a `problem`."""
-
-    step: Step[Any]
-
-    @property
-    def label(self) -> str:
-        return self.step.label
-
-    def labels(self, item: Any) -> Columns:
-        return self.step.labels(item)
-
-    def compute(self, item: Any, old: Columns, watch: Stopwatch) -> Iterator[Batch]:
-        problems = strings([""] * len(old[PROBLEM]))
-        for batch in self.step.compute(item, old, watch):
-            rows, new = batch.rows, batch.columns
-            if batch.images is not None and (is_bad := new["status"] != OK).any():
-                is_bad &= (old["status"][rows] == OK) & (old["name"][rows] == new["name"])
-                problems[rows[is_bad]] = new["status"][is_bad]
-                rest = Rows(batch.images, new)[np.flatnonzero(~is_bad)]
-                batch = Batch(rows[~is_bad], rest.columns, rest.images)
-            yield batch
-        rows = np.flatnonzero(problems != old[PROBLEM])
-        yield Batch(rows, {PROBLEM: problems[rows]})
-
-
-def report_problems(problems: Mapping[str, str]) -> None:
-    """Tell the user which files have kept their earlier result, given the reason for each."""
-    if problems:
-        log.warning(
-            "%s can no longer be used, so the earlier result is kept:\n%s\nPut each back, or "
-            "delete it and add --prune.",
-            pluralize(len(problems), "file"),
-            "\n".join(f"  {name}: {problems[name]}" for name in sorted(problems)[:_MOST_NAMED]),
-        )

@@ -17,8 +17,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskfacesr.cluster import Cluster, Stopwatch, driver_memory
-from daskfacesr.console import log, pluralize
+from daskfacesr.cluster import driver_memory, show_life
+from daskfacesr.console import format_gib, log, log_lines, pluralize
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.evaluate.subjects import announce_people, find_subjects
 from daskfacesr.imaging.align import POINT_NAMES, template
@@ -31,19 +31,12 @@ from daskfacesr.io.location import Location
 from daskfacesr.io.source import OK, Shape
 from daskfacesr.io.tables import FaceTable
 from daskfacesr.limits import DRIVER_BYTES_A_FILE, LARGEST_FACE_SIDE
-from daskfacesr.pipeline.checks import require_face_size
 from daskfacesr.pipeline.diff import diff, is_same_input, make_index
-from daskfacesr.pipeline.fill import PROBLEM, Chunk, KeepGoodRows, fill, report_problems
-from daskfacesr.pipeline.output import (
-    Output,
-    Overwrite,
-    add_prefix,
-    choose_chunk_size,
-    shape_holding,
-)
+from daskfacesr.pipeline.fill import PROBLEM, Chunk, Filler, report_problems
+from daskfacesr.pipeline.output import Output, Overwrite, choose_chunk_size, shape_holding
 from daskfacesr.pipeline.readers import Layout, OneSize, ReadFiles, Survey, checksum_row, survey
 from daskfacesr.pipeline.spec import IngestSpec
-from daskfacesr.pipeline.summary import Summary, log_lines
+from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store import groups
 from daskfacesr.store.arrays import PENDING, TEXT, Schema
 from daskfacesr.store.store import Store
@@ -67,7 +60,6 @@ class FilePlan:
     listing: Listing
     output: Output
     spec: IngestSpec
-    cluster: Cluster
     prune: bool = False
     is_copy: bool = False
     problems: set[str] = field(default_factory=set)
@@ -114,11 +106,6 @@ class FilePlan:
         self.output.earlier, self.stored = None, read_index(None)
         self._want(self.rows)
 
-    def report(self, problems: dict[str, str]) -> None:
-        """Tell the user, once each, which files have kept their earlier result, and why."""
-        report_problems({name: problems[name] for name in problems.keys() - self.problems})
-        self.problems.update(problems)
-
     def require_same_archive(self) -> None:
         """Compare some files' content with their rows. A source may move, but not be swapped."""
         if not (self._has_moved and self.output.table):
@@ -162,7 +149,7 @@ class FilePlan:
         dropped = {name for name, mark in marks.items() if mark in known}
         chosen = unread.loc[doubtful.index.union(unread.index[pick_evenly(len(unread), sample)])]
         chosen = chosen[~chosen["name"].isin(dropped)]
-        found = survey(self.listing.reader, chosen, needs_sizes, self.cluster)
+        found = survey(self.listing.reader, chosen, needs_sizes, self.output.cluster)
         if 0 < sample < len(unread) and not found.sizes:
             return self.inspect(_ALL, needs_sizes)
         if dropped := dropped | (found.not_images & marks.keys()):
@@ -181,7 +168,7 @@ class FilePlan:
         store = Store.open(self.output.location, self.output.kind)
         problems = self._find_problems(store)
         if layout.is_guess and (summary.failed or problems):
-            rest = replace(self, output=Output(store.location, self.output.kind, Overwrite.NO))
+            rest = replace(self, output=replace(self.output, overwrite=Overwrite.NO))
             store, more = rest.run(plan_near_sizes(rest, _ALL))
             return store, replace(more, faces_computed=summary.faces_computed)
         log_lines(self.listing.notes)
@@ -195,7 +182,7 @@ class FilePlan:
                 pluralize(len(stacks), "file"),
                 store.labels(slice(stacks[0], stacks[0] + 1))["name"][0],
             )
-        self.report(problems)
+        report_problems(problems, self.problems)
         unreadable = len(self.listing.unreadable)
         return store, replace(summary, stale=len(self.problems), unreadable=unreadable)
 
@@ -208,7 +195,7 @@ class FilePlan:
         self.rows, self.unread, self._gone = rows, unread[is_changed | is_retry], changes.vanished
 
     def _fill(self, layout: Layout, skipped: int) -> Summary:
-        output, cluster, unread, gone = self.output, self.cluster, self.unread, self._gone
+        output, cluster, unread, gone = self.output, self.output.cluster, self.unread, self._gone
         # A failed row holds no result, and a file that is still there has lost this face.
         stays = gone["is_ok"] & (not self.prune) & ~gone["photo"].isin(self.files["photo"])
         unlisted = tuple(f"{name}/" for name, _ in self.listing.unreadable)
@@ -220,16 +207,14 @@ class FilePlan:
         sizes = np.append(layout.estimate_bytes(self.rows), layout.estimate_bytes(unread))
         row_bytes = prod(layout.shape) if layout.shape else int(sizes.sum()) // max(1, len(sizes))
         chunk_size = choose_chunk_size(len(used), row_bytes, layout.largest_chunk, cluster)
-        source, settings = self.listing.root.url, self.spec.settings()
         if output.table and self._prefix:
-            renamed = add_prefix(output.table, self._prefix, cluster, source=source)
-            output.earlier = renamed.attributes
-        attributes = layout.attributes | {"source": source, "settings": settings}
-        attributes["skipped"] = skipped
+            output.add_prefix(output.table, self._prefix, source=self.listing.root.url)
+        root = layout.attributes | {"source": self.listing.root.url, "skipped": skipped}
+        root["settings"] = self.spec.settings()
         columns = _COLUMNS | ({"photo": TEXT} if self.spec.landmarks else layout.columns)
-        held = None if output.kind == "photos" else sizes  # it holds no pixels
         schema = Schema(layout.shape, columns)
-        store = output.shaped(schema, len(used), chunk_size, order, attributes, cluster, held)
+        held = sizes[:0] if output.kind == "photos" else sizes  # it holds no pixels
+        store = output.create_or_resize(schema, len(used), chunk_size, order, held, **root)
         if self._not_images != self._read_not_images():
             (store.book.folder / _NOT_IMAGES).write(np.array(self._not_images, "<i8").tobytes())
 
@@ -241,7 +226,7 @@ class FilePlan:
             for index in sorted(map(int, parts))
         }
         step = ReadFiles(self.listing.reader, layout, self.spec.subjects)
-        summary = fill(step if self.is_copy else KeepGoodRows(step), store, tasks, cluster)
+        summary = Filler(step, store, keeps_good_rows=not self.is_copy).fill(tasks, cluster)
         return replace(summary, vanished=int(stays.sum()))
 
     def _align_roots(self, before: Location) -> bool:
@@ -295,11 +280,11 @@ def _place_rows(unread: pd.Series, kept: pd.Index) -> tuple[Array, Array]:
 
 
 @contextmanager
-def list_input(given: Paths, output: Output, cluster: Cluster) -> Iterator[Listing]:
+def list_input(given: Paths, output: Output) -> Iterator[Listing]:
     """List files on the cluster. What is unpacked for them lasts until this context ends."""
 
     def map_tars(root: Location, tars: dict[int, File]) -> Iterator[tuple[int, Any]]:
-        return cluster.map("list-shards", partial(_list_tar, root), tars)
+        return output.cluster.map("list-shards", partial(_list_tar, root), tars)
 
     bookkeeping = output.location / groups.BOOKKEEPING
     spool, cache = bookkeeping / groups.SPOOL, bookkeeping / groups.SHARDS
@@ -326,12 +311,8 @@ def _require_room(files: int) -> None:
 def _list_tar(root: Location, _: int, tar: File) -> Members | None:
     """None leaves the tar to the driver, which has the spool and can tell whose fault it is."""
 
-    def heartbeat() -> None:
-        with Stopwatch()("read"):
-            pass
-
     with suppress(BadArchive, OSError):
-        return list_archive(root, tar, None, heartbeat)
+        return list_archive(root, tar, None, show_life)
     return None
 
 
@@ -413,3 +394,13 @@ def _find_common_size(found: Survey, root: Location) -> Size:
             "need no ingesting: jobs.hallucinate takes them as they are."
         )
     return size
+
+
+def require_face_size(size: Size, what: str) -> None:
+    if max(size) > LARGEST_FACE_SIDE:
+        needed = format_gib(size.pixels * 8000)
+        raise Refused(
+            f"{what} are {size}, over the limit of {LARGEST_FACE_SIDE} pixels a side; "
+            f"fitting on them needs about {needed} of memory. Reduce them with jobs.ingest "
+            "--size WxH."
+        )

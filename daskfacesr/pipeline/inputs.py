@@ -18,6 +18,8 @@ from daskfacesr.cluster import Cluster, compute_array
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import compile_subjects
 from daskfacesr.imaging.arrays import Size
+from daskfacesr.io.archives import has_archive_suffix
+from daskfacesr.io.decode import has_image_suffix
 from daskfacesr.io.files import FileReader
 from daskfacesr.io.listing import Listing, Paths, find_root
 from daskfacesr.io.location import Location
@@ -25,11 +27,12 @@ from daskfacesr.io.source import ArraySource, Shape, Source
 from daskfacesr.pipeline.detect import Finder, count_photos, plan_crops, plan_photos
 from daskfacesr.pipeline.diff import diff
 from daskfacesr.pipeline.ingest import FilePlan, list_input, plan_one_size, read_index
-from daskfacesr.pipeline.output import Output, Overwrite, claim
+from daskfacesr.pipeline.output import Output, Overwrite
 from daskfacesr.pipeline.readers import Layout
 from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store import groups
+from daskfacesr.store.staging import Staging
 from daskfacesr.store.store import Store, find_store, open_faces
 
 InputData = Paths | ArraySource
@@ -67,6 +70,12 @@ def require_apart(output: Location, *inputs: InputData | None) -> None:
             raise Refused(
                 f"The output {output} overlaps {location}, which this run reads. Choose another."
             )
+
+
+def is_named_like_a_file(location: Location) -> bool:
+    """Say whether a new output's name ends like a picture's or an archive's."""
+    name = location.name
+    return (has_image_suffix(name) or has_archive_suffix(name)) and not location.children()
 
 
 def is_files(given: InputData | None) -> TypeGuard[Paths]:
@@ -142,7 +151,16 @@ class Opener(ExitStack):
         return self.shared[key]
 
     def claim(self, location: Location, kind: str) -> Output:
-        return self.enter_context(claim(location, kind, self.overwrite))
+        """Take the lease on a store, so that no other job writes to it until this closes."""
+        if is_named_like_a_file(location):
+            raise Refused(
+                f"{location} is named like a file, but it would be a zarr store, which is a "
+                "folder. Choose a name that ends in .zarr.\nTo get pictures, use jobs.restore "
+                "PICTURES FOLDER."
+            )
+        self.enter_context(groups.claim(location, kind))
+        Staging(location).clear()
+        return Output(location, kind, self.overwrite, self.cluster)
 
     def open(
         self,
@@ -165,16 +183,15 @@ class Opener(ExitStack):
         is_copy = role != "input" or not (groups.read_attributes(self.output) or {}).get("created")
         spec, counts = IngestSpec(subjects=self.subjects), (0, 0)
         faces = self._claim_side_store(role, "faces")
-        listing = self.enter_context(list_input(given, faces, self.cluster))
+        listing = self.enter_context(list_input(given, faces))
         if finder:
             spec = replace(spec, finder=finder.identity, learning_scale=learning_scale)
             faces.require(spec)
             output = self._claim_side_store("photos", "photos")
-            search = IngestSpec(finder=finder.identity)
-            plan = FilePlan(listing, output, search, self.cluster, prune, is_copy)
+            plan = FilePlan(listing, output, IngestSpec(finder=finder.identity), prune, is_copy)
             layout = plan_photos(plan, given, finder, learning_scale)
         else:
-            plan = FilePlan(listing, faces, spec, self.cluster, prune, is_copy)
+            plan = FilePlan(listing, faces, spec, prune, is_copy)
             layout = plan_layout(plan)
         if self.before_reading and role == "input":
             self.before_reading(listing.reader, plan.unread)

@@ -1,6 +1,6 @@
 """One job: an input and a model make a result store. Every command that restores runs these."""
 
-import hashlib
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -8,19 +8,19 @@ from typing import Any
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import assign_folds
-from daskfacesr.imaging.arrays import Array
+from daskfacesr.imaging.arrays import Array, Size
+from daskfacesr.imaging.fingerprint import hash_bytes
 from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
 from daskfacesr.models.model import Model
-from daskfacesr.pipeline.bank import require_unseen
-from daskfacesr.pipeline.checks import check_input
 from daskfacesr.pipeline.detect import Finder
-from daskfacesr.pipeline.fitting import Fit, claim_model, is_adapted, open_bank
+from daskfacesr.pipeline.fitting import Fit, claim_model, is_adapted, open_bank, require_unseen
 from daskfacesr.pipeline.ingest import plan_near_sizes, plan_one_size, plan_own_sizes
 from daskfacesr.pipeline.inputs import Input, InputData, Opener, input_root
 from daskfacesr.pipeline.leave_one_out import leave_each_out
 from daskfacesr.pipeline.mirror import Mirror
 from daskfacesr.pipeline.output import Output
-from daskfacesr.pipeline.restore import Restore, select_carried_columns
+from daskfacesr.pipeline.readers import CROP_COLUMNS
+from daskfacesr.pipeline.restore import Restore
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.store import Store
@@ -92,12 +92,12 @@ class Job:
             if model.large_size or is_aligned:
                 intake = plan_one_size if is_scored else plan_near_sizes
             else:
-                most = LARGEST_ENLARGED_PIXELS // (1 if is_scored else model.recipe.scale**2)
+                most = LARGEST_ENLARGED_PIXELS // self.step.growth
                 intake = partial(plan_own_sizes, keeps_alpha=not is_scored, most_pixels=most)
             options: dict[str, Any] = {"prune": self.prune, "finder": self.finder}
             options["learning_scale"] = model.recipe.scale if is_scored else None
             faces = self.opener.open(self.input, "input", intake, **options)
-            check_input(faces.sizes, faces, model, simulate=is_scored)
+            _check_input(faces, model, simulate=is_scored)
             self.opener.shared["input"] = faces
         return self.faces
 
@@ -107,7 +107,7 @@ class Job:
 
     def run(self, **attributes: Any) -> Summary:
         """Bring the planned result up to date, and save `attributes` in its root."""
-        source, cluster = self.faces.faces, self.opener.cluster
+        source = self.faces.faces
         if self.fit and not self.leave_one_out:
             self._use(self.fit.run().with_options(self.model.strength, self.model.device))
             attributes["bank_source"] = (place := input_root(self.bank)) and place.url
@@ -117,11 +117,15 @@ class Job:
         if source.template and template and source.template.keys() != template.keys():
             log.warning("Warning: only one of the input and the bank was aligned with the mouth.")
         spec = self._keep_revisions(self.make_spec())
-        carried = select_carried_columns(source.schema.extra if isinstance(source, Store) else {})
+        available = source.schema.extra if isinstance(source, Store) else {}
+        carried = {name: kind for name, kind in CROP_COLUMNS.items() if name in available}
         step = replace(self.step, degradation=spec.degrading or self.step.degradation)
         step = replace(step, carried=carried, subjects=spec.subjects)
         prune = self.prune or self.leave_one_out  # its result is of the bank as it is now
-        mirror = Mirror(self.output, self.faces, step, spec, cluster, prune, attributes)
+        self.output.require(spec)
+        mirror = Mirror(
+            self.output, self.faces, step, prune, settings=spec.settings(), **attributes
+        )
         if self.fit and self.leave_one_out:
             check = partial(self.output.require, self.make_spec())
             return self._sum_up(leave_each_out(mirror, self.fit.bank, self._folds, check))
@@ -178,8 +182,7 @@ class Job:
         self._use(self.fit.unfitted, bank_digest=bank.checksum)
         assign = partial(assign_folds, bank.subjects, bank.signatures, self.folds)
         self._folds: Array = opener.once("folds", assign)
-        people = hashlib.sha256(self._folds.astype("<i8").tobytes()).hexdigest()[:16]
-        self.settings = self.settings | {"people": people}
+        self.settings = self.settings | {"people": hash_bytes(self._folds.astype("<i8").tobytes())}
         self.output.require(self._keep_revisions(self.make_spec()))
 
     def _keep_revisions(self, spec: RunSpec) -> RunSpec:
@@ -191,8 +194,7 @@ class Job:
         return replace(spec, **{key: getattr(was, key) for key in names})
 
     def _sum_up(self, summary: Summary) -> Summary:
-        if self.fit and not self.leave_one_out:
-            summary = replace(summary, bank_failed=self.fit.files.failed_files)
+        summary = replace(summary, bank_failed=self.model.bank_failed if self.fit else 0)
         if "kept" in (table := Store.open(self.output.location, self.output.kind)).schema.columns:
             summary = replace(summary, kept=int(table.column("kept").sum()))
         if not (ingested := self.faces.summary):
@@ -205,3 +207,52 @@ class Job:
             photos=self.faces.photos[0],
             photos_without_faces=self.faces.photos[1],
         )
+
+
+def _check_input(what: Input, model: Model, *, simulate: bool) -> None:
+    """Refuse an input if the model cannot take half of it. A smaller part fails face by face."""
+    sizes, large, scale = what.sizes, model.large_size, model.recipe.scale
+    if not large or not sizes.total():
+        return
+    small = large.reduced(scale)
+
+    def is_truth(size: Size) -> bool:
+        return size.reduced(scale) == small
+
+    takes = is_truth if simulate else model.output_size
+    unfit = Counter({size: count for size, count in sizes.items() if not takes(size)})
+    if 2 * unfit.total() < sizes.total():
+        return
+    size = unfit.most_common(1)[0][0]
+    if simulate:
+        way_out = (
+            "To restore them as they are, leave out --simulate."
+            if model.output_size(size)
+            else f"Bring large faces to that size with jobs.ingest --size {large}."
+        )
+        raise Refused(
+            f"{what} holds {size} faces, but --simulate with this model takes {large}.\n{way_out}"
+        )
+    way_out = (
+        "To degrade them first and score the result, add --simulate."
+        if is_truth(size)
+        else "The ready model takes any size: leave out --bank and --model."
+    )
+    raise Refused(f"{what} holds {size} faces, but this model takes {model.takes}.\n{way_out}")
+
+
+def check_mode(
+    bank: object, model: object, simulate: bool, leave_one_out: bool, folds: int | None
+) -> None:
+    """Refuse a combination of options that names no one way to get a model."""
+    given = [name for name, value in (("--bank", bank), ("--model", model)) if value is not None]
+    if folds is not None and not leave_one_out:
+        raise Refused("--folds groups the people who are left out. Add --leave-one-out.")
+    if folds is not None and folds < 2:
+        raise Refused(f"--folds is {folds}. Give 2 or more.")
+    if leave_one_out and (extra := given + ["--simulate"] * simulate):
+        raise Refused(
+            f"--leave-one-out uses the input as the bank and scores it. Leave out {extra[0]}."
+        )
+    if len(given) > 1:
+        raise Refused("--bank and --model each choose the model. Give one of them.")

@@ -21,7 +21,7 @@ from daskfacesr.io.location import Location
 from daskfacesr.io.source import Source
 from daskfacesr.methods.method import Pairs, Restored
 from daskfacesr.models.model import Model
-from daskfacesr.pipeline.bank import Bank
+from daskfacesr.pipeline.fitting import Bank
 from daskfacesr.pipeline.mirror import Mirror
 from daskfacesr.pipeline.restore import Restore, make_pair
 from daskfacesr.pipeline.summary import Summary
@@ -69,7 +69,7 @@ def leave_each_out(
     """
     kept, step = HeldOutFolds(mirror.table), mirror.step
     # Any pixels will do for finding out which chunks would change.
-    stale = mirror.stale_chunks(replace(step, stand_in=partial(enlarge_plainly, step.model)))
+    stale = mirror.stale_chunks(replace(step, stand_in=enlarge_plainly))
     is_needed = np.isin(bank.rows // mirror.table.chunk_size, stale)
     if needed := np.unique(folds[is_needed]).tolist():
         before_fitting()
@@ -123,10 +123,16 @@ class FitFolds:
 
 
 def _look_up(
-    bank_rows: Array, folds: Array, kept: HeldOutFolds, small: Faces, rows: Array, watch: Stopwatch
+    banked: Array,
+    folds: Array,
+    kept: HeldOutFolds,
+    _: Model,
+    __: Faces,
+    rows: Array,
+    watch: Stopwatch,
 ) -> Restored:
     """Stand in for the model, with what the folds have stored for these rows."""
-    faces, found = pd.Index(bank_rows).get_indexer(rows), dict[str, Array]()
+    faces, found = pd.Index(banked).get_indexer(rows), dict[str, Array]()
     for fold in np.unique(folds[faces]):
         with watch("read"):
             arrays = kept.get(fold)

@@ -4,36 +4,25 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 from math import prod
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from daskfacesr.cluster import Cluster
 from daskfacesr.imaging.arrays import Array, Size
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.io.source import OK, Shape, Source
 from daskfacesr.pipeline.diff import diff, is_same_input, make_index
-from daskfacesr.pipeline.fill import (
-    PROBLEM,
-    Chunk,
-    Filler,
-    KeepGoodRows,
-    Tasks,
-    fill,
-    find_stale_tasks,
-    is_settled,
-    report_problems,
-)
+from daskfacesr.pipeline.fill import PROBLEM, Chunk, Filler, Tasks, is_settled, report_problems
 from daskfacesr.pipeline.inputs import Input
 from daskfacesr.pipeline.output import (
     Output,
     Overwrite,
-    add_prefix,
     choose_chunk_size,
+    find_added_prefix,
     shape_holding,
 )
 from daskfacesr.pipeline.restore import InputChunk, Restore
-from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.arrays import PENDING, TEXT
 from daskfacesr.store.store import Store
@@ -46,24 +35,13 @@ class Mirror:
     keeps the rows of vanished files itself, so a row that it drops leaves the result too.
     """
 
-    def __init__(
-        self,
-        output: Output,
-        faces: Input,
-        step: Restore,
-        spec: RunSpec,
-        cluster: Cluster,
-        prune: bool,
-        attributes: dict[str, object],
-    ) -> None:
-        output.require(spec)
+    def __init__(self, output: Output, faces: Input, step: Restore, prune: bool, **attributes: Any):
         source, is_side_store = faces.faces, faces.summary is not None
         store = source.attributes if isinstance(source, Store) else {}
         was = output.table.attributes if output.table else {}
         is_same_store = bool(store) and was.get("input_id") == store["store_id"]
-        added = (store.get("prefix") or "").removesuffix(was.get("prefix") or "")
-        if output.table and is_same_store and added:
-            output.earlier = add_prefix(output.table, added, cluster).attributes
+        if output.table and is_same_store and (added := find_added_prefix(was, store)):
+            output.add_prefix(output.table, added)
         if output.table and not is_same_store and not _is_same_input(output.table, source):
             output.conflict(f"was made from other faces than those in {source}")
         earlier, is_overwriting = output.table, output.overwrite is not Overwrite.NO
@@ -72,9 +50,8 @@ class Mirror:
 
         shape, row_bytes = _choose_shape(source, step, earlier)
         count, self._largest = source.count + self.vanished, step.limit_chunk(row_bytes)
-        chunk_size = choose_chunk_size(count, row_bytes, self._largest, cluster)
+        chunk_size = choose_chunk_size(count, row_bytes, self._largest, output.cluster)
         attributes |= {
-            "settings": spec.settings(),
             "bank_name": step.model.bank_name or None,
             "input": source.location.url if source.location else None,
             "prefix": store.get("prefix"),
@@ -83,32 +60,29 @@ class Mirror:
         if not earlier or not self.vanished:
             attributes["input_id"] = store.get("store_id")
         schema = step.schema(shape)
-        if restores_files := is_side_store and not spec.is_scored:
+        if restores_files := is_side_store and not step.degradation:
             schema = replace(schema, extra={**schema.extra, PROBLEM: TEXT})
         self._keeps_good_rows = restores_files and not is_overwriting
-        sizes = source.row_bytes() if isinstance(source, Store) and not shape else None
-        if sizes is not None and not step.degradation:
-            sizes *= step.model.recipe.scale**2
-        self.table = output.shaped(schema, count, chunk_size, order, attributes, cluster, sizes)
-        self.source, self.step, self.cluster = source, step, cluster
+        sizes = source.row_bytes() * step.growth if isinstance(source, Store) and not shape else ()
+        self.table = output.create_or_resize(schema, count, chunk_size, order, sizes, **attributes)
+        self.source, self.step, self.cluster = source, step, output.cluster
 
     def stale_chunks(self, step: Restore) -> list[int]:
         """Return the chunks that `fill` would write."""
-        tasks = find_stale_tasks(Filler(step, self.table), self._tasks(step), self.cluster)
+        tasks = Filler(step, self.table).select_stale(self._tasks(step), self.cluster)
         return [chunk.number for chunks in tasks.values() for chunk in chunks]
 
     def fill(self, step: Restore) -> Summary:
         """Compute what is missing, with the planned step or one that gives the same results."""
-        guarded = KeepGoodRows(step) if self._keeps_good_rows else step
-        summary = fill(guarded, self.table, self._tasks(step), self.cluster)
-        problems = {}
+        filler, stale = Filler(step, self.table, self._keeps_good_rows), set[str]()
+        summary = filler.fill(self._tasks(step), self.cluster)
         if self._keeps_good_rows:
             result = Store(self.table.location, self.table.attributes)
             reasons = result.column(PROBLEM)[: self.source.count]
             if (rows := np.flatnonzero(reasons != "")).size:
-                problems = dict(zip(result.column("name")[rows], reasons[rows], strict=True))
-        report_problems(problems)
-        return replace(summary, vanished=self.vanished, stale=len(problems))
+                names = result.column("name")[rows]
+                report_problems(dict(zip(names, reasons[rows], strict=True)), stale)
+        return replace(summary, vanished=self.vanished, stale=len(stale))
 
     def _tasks(self, step: Restore) -> Tasks:
         """Put the chunks that lie in one long input chunk in one task, which decodes it once."""

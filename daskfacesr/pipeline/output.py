@@ -1,11 +1,11 @@
 """A store that a job is about to write: whether its rows can stay, and moving them if need be."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from daskfacesr.console import format_gib
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import find_subjects
 from daskfacesr.imaging.arrays import Array, split_rows, strings
-from daskfacesr.io.archives import has_archive_suffix
-from daskfacesr.io.decode import has_image_suffix
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import Columns, Shape
 from daskfacesr.limits import LARGEST_CHUNK_BYTES
@@ -42,14 +40,19 @@ class Overwrite(Enum):
     YES = auto()
 
 
+@dataclass
 class Output:
     """A place for a store. `earlier` has the root attributes of the one there, if it is kept."""
 
-    def __init__(self, location: Location, kind: str, overwrite: Overwrite) -> None:
-        self.location, self.kind, self.overwrite = location, kind, overwrite
-        self.earlier = groups.find_earlier(location, kind)
-        if overwrite is Overwrite.YES and self.earlier:
-            if kind == "model" or self.earlier.get("summary"):
+    location: Location
+    kind: str
+    overwrite: Overwrite
+    cluster: Cluster
+
+    def __post_init__(self) -> None:
+        self.earlier = groups.find_earlier(self.location, self.kind)
+        if self.overwrite is Overwrite.YES and self.earlier:
+            if self.kind == "model" or self.earlier.get("summary"):
                 self.earlier = None
             else:
                 self.overwrite = Overwrite.IF_DIFFERENT
@@ -79,65 +82,78 @@ class Output:
             )
         self.earlier = None
 
-    def shaped(
-        self,
-        schema: Schema,
-        count: int,
-        chunk_size: int,
-        order: Array | None,
-        attributes: groups.Attributes,
-        cluster: Cluster,
-        row_bytes: Array | None = None,
+    def create_or_resize(
+        self, schema: Schema, count: int, length: int, order: Array | None, sizes: Any, **root: Any
     ) -> Store:
-        """Create or resize the store, so that it has `count` rows with the earlier ones among them.
+        """Give the store `count` rows in chunks of about `length`, and the attributes `root`.
 
         `order` gives the earlier row that each row is, or -1. None leaves all where they are.
-        `row_bytes` is about the size of each row's image, in a store of many sizes.
+        `sizes` has about the bytes of each row's image, in a store of many sizes.
         """
-        sizes = np.zeros(0) if row_bytes is None or schema.shape else row_bytes
-        cap = partial(cap_chunk_size, row_bytes=sizes)
-        chunk_size = cap(chunk_size)
+        cap = partial(cap_chunk_size, row_bytes=np.zeros(0) if schema.shape else sizes)
+        chunk_size = cap(length)
         if not (table := self.table):
             identity = groups.clear(self.location, self.kind, [schema.pixels, *schema.columns])
             layout = schema.attributes(count) | {"chunk_size": chunk_size, "created": True}
-            asked = {"asked_chunk_size": cluster.options.chunk_size}
-            return Store(self.location, identity | attributes | layout).reopen(**asked)
+            asked = {"asked_chunk_size": self.cluster.options.chunk_size}
+            return Store(self.location, identity | root | layout).reopen(**asked)
         if asked_before := table.attributes.get("asked_chunk_size"):
             chunk_size = cap(min(asked_before, count))
         if count <= table.count or chunk_size < _OUTGROWN * table.chunk_size:
             chunk_size = cap(table.chunk_size)
         if order is not None or (schema.shape, chunk_size) != (table.shape, table.chunk_size):
-            table = _rebuild(table, schema, chunk_size, order, cluster)
+            table = self._rebuild(table, schema, chunk_size, order)
         if count != table.count:
             # Left by a run that was killed just after it had removed rows.
             table.book.discard(set(table.book.indices()) - set(table.chunks))
-            return table.reopen(**attributes, **schema.attributes(count))
+            return table.reopen(**root, **schema.attributes(count))
         # Where its input now is counts as a change; the settings are as good as the same.
-        moved = {
-            k: v for k, v in attributes.items() if k != "settings" and table.attributes.get(k) != v
-        }
+        moved = {k: v for k, v in root.items() if k != "settings" and table.attributes.get(k) != v}
         # A column that is newer than the store is added only when rows are to be written.
         wider = Store(self.location, table.attributes | schema.attributes(count))
         return wider.update(**moved) if moved else wider
 
+    def add_prefix(self, table: Store, folder: str, **attributes: Any) -> None:
+        """Put a folder before every name, and set `attributes`, in a step that no kill can split.
 
-def is_named_like_a_file(location: Location) -> bool:
-    """Whether a new output's name ends like a picture's or an archive's."""
-    name = location.name
-    return (has_image_suffix(name) or has_archive_suffix(name)) and not location.children()
+        The attribute `prefix` holds all that was ever added, so that a result can follow its input.
+        """
+        attributes["prefix"] = folder + (table.attributes.get("prefix") or "")
+        self.earlier = self._rebuild(
+            table, table.schema, table.chunk_size, None, **attributes
+        ).attributes
+
+    def _rebuild(
+        self, table: Store, schema: Schema, chunk_size: int, order: Array | None, **attributes: Any
+    ) -> Store:
+        """Return the store with its rows in `order`. The old rows stay until the new are whole."""
+        table = table.reopen()
+        has_row = np.zeros(table.count + 1, bool)  # the last is for -1
+        for index, receipt in table.receipts.items():
+            has_row[table.rows(index).start :][: receipt.faces] = True
+        order = np.arange(table.count) if order is None else order
+        order = np.where(has_row[order], order, -1)
+
+        staging = Staging(table.location, "all")
+        layout = schema.attributes(len(order)) | {"chunk_size": chunk_size}
+        new = Store(staging.begin(), table.attributes).update(**layout, **attributes)
+        same_layout = (new.shape, new.chunk_size) == (table.shape, table.chunk_size)
+        folder = find_added_prefix(table.attributes, new.attributes)
+
+        def stays(index: int) -> bool:
+            rows = table.rows(index)
+            return same_layout and np.array_equal(order[rows], np.arange(rows.start, rows.stop))
+
+        first = 0 if folder else len(list(takewhile(stays, table.chunks)))
+        chunks = {index: [Chunk(index, order[new.rows(index)])] for index in new.chunks[first:]}
+        self.cluster.map_all("copy", Filler(Copy(table, folder), new).write, chunks)
+        staging.commit(new.location, [] if same_layout else table.attributes["members"])
+        return Store(table.location, new.attributes)
 
 
-@contextmanager
-def claim(location: Location, kind: str, overwrite: Overwrite) -> Iterator[Output]:
-    """Take the lease on a store, so that no other job writes to it."""
-    if is_named_like_a_file(location):
-        raise Refused(
-            f"{location} is named like a file, but it would be a zarr store, which is a folder. "
-            "Choose a name that ends in .zarr.\nTo get pictures, use jobs.restore PICTURES FOLDER."
-        )
-    with groups.claim(location, kind):
-        Staging(location).clear()
-        yield Output(location, kind, overwrite)
+def find_added_prefix(before: groups.Attributes, now: groups.Attributes) -> str:
+    """Return the folders that were put before every name between two states of a store."""
+    return (now.get("prefix") or "").removesuffix(before.get("prefix") or "")
 
 
 def choose_chunk_size(count: int, row_bytes: int, largest: int, cluster: Cluster) -> int:
@@ -189,45 +205,3 @@ class Copy:
 
     def labels(self, item: Array) -> Columns:
         return {}
-
-
-def add_prefix(table: Store, folder: str, cluster: Cluster, **attributes: object) -> Store:
-    """Put a folder before every name, and set `attributes`, in one step that a kill cannot split.
-
-    The attribute `prefix` holds all that was ever added, so that a result can follow its input.
-    """
-    attributes["prefix"] = folder + (table.attributes.get("prefix") or "")
-    return _rebuild(table, table.schema, table.chunk_size, None, cluster, folder, **attributes)
-
-
-def _rebuild(
-    table: Store,
-    schema: Schema,
-    chunk_size: int,
-    order: Array | None,
-    cluster: Cluster,
-    folder: str = "",
-    **attributes: object,
-) -> Store:
-    """Return the store with its rows in `order`. The old rows stay until the new ones are whole."""
-    table = table.reopen()
-    has_row = np.zeros(table.count + 1, bool)  # the last is for -1
-    for index, receipt in table.receipts.items():
-        has_row[table.rows(index).start :][: receipt.faces] = True
-    order = np.arange(table.count) if order is None else order
-    order = np.where(has_row[order], order, -1)
-
-    staging = Staging(table.location, "all")
-    layout = schema.attributes(len(order)) | {"chunk_size": chunk_size}
-    new = Store(staging.begin(), table.attributes).update(**layout, **attributes)
-    same_layout = (new.shape, new.chunk_size) == (table.shape, table.chunk_size)
-
-    def stays(index: int) -> bool:
-        rows = table.rows(index)
-        return same_layout and np.array_equal(order[rows], np.arange(rows.start, rows.stop))
-
-    first = 0 if folder else len(list(takewhile(stays, table.chunks)))
-    chunks = {index: [Chunk(index, order[new.rows(index)])] for index in new.chunks[first:]}
-    cluster.map_all("copy", Filler(Copy(table, folder), new).write, chunks)
-    staging.commit(new.location, [] if same_layout else table.attributes["members"])
-    return Store(table.location, new.attributes)

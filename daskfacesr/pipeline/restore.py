@@ -8,42 +8,24 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from daskfacesr.cluster import Stopwatch
-from daskfacesr.evaluate.metrics import consistency
+from daskfacesr.evaluate.metrics import measure_consistency
 from daskfacesr.evaluate.scores import Scoring
 from daskfacesr.evaluate.subjects import relabel
-from daskfacesr.imaging.arrays import Array, Faces, Size, group_by_shape, split_rows
-from daskfacesr.imaging.boxes import (
-    LANDMARK_COLUMNS,
-    Window,
-    auto_scale,
-    count_turns,
-    frame_head,
-)
-from daskfacesr.imaging.color import as_rgb, drop_alpha, luminance, over_white, split_alpha
+from daskfacesr.imaging.arrays import Array, Faces, Size, group_by_shape
+from daskfacesr.imaging.boxes import LANDMARK_COLUMNS, Window, auto_scale, count_turns, frame_head
+from daskfacesr.imaging.color import as_rgb, luminance, over_white, split_alpha
 from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.resample import cover, crop_to_scale
-from daskfacesr.io.source import (
-    Columns,
-    Images,
-    Part,
-    Rows,
-    Shape,
-    Source,
-    require_readable,
-)
+from daskfacesr.io.source import Columns, Images, Part, Rows, Shape, Source, require_readable
 from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
 from daskfacesr.methods.method import Hints, Restored
 from daskfacesr.models.model import Model
 from daskfacesr.pipeline.fill import KILLED
-from daskfacesr.pipeline.readers import CROP_COLUMNS
 from daskfacesr.store.arrays import PENDING, Schema
 from daskfacesr.store.chunk_writer import Batch
 from daskfacesr.store.store import NO_IMAGE, Store
 
-BATCH_BYTES = 6 << 20
-"""How much output is made and written at a time. More would outgrow the reused page cache."""
-_BAND_PIXELS = 4 << 20
 _NO_LANDMARKS = "it has no landmarks to align it by; restore into a new output with --detect"
 
 
@@ -59,12 +41,16 @@ class InputChunk(NamedTuple):
         return slice(self.rows.start - start, self.rows.stop - start)
 
 
+def truth_for(faces: Faces, scale: int) -> Faces:
+    """Return the part of large faces that a result at this scale is scored against."""
+    return crop_to_scale(split_alpha(faces)[0], scale)
+
+
 def make_pair(faces: Faces, degradation: Degradation | None) -> tuple[Faces, Faces | None]:
     """Return what the model is given, and what its result is scored against."""
     if degradation is None:
         return faces, None
-    truth = crop_to_scale(split_alpha(faces)[0], degradation.scale)
-    return degradation(truth), truth
+    return degradation(truth := truth_for(faces, degradation.scale)), truth
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,11 +68,12 @@ class Restore:
     subjects: str | None = None
     frame: Size | None = None
     """If given, every result is brought to this size."""
-    carried: Mapping[str, str] | None = None
+    carried: Mapping[str, str] = field(default_factory=dict)
     """The input's columns that the result repeats, with their types."""
-    stand_in: Callable[[Faces, Array, Stopwatch], Restored] | None = None
+    stand_in: Callable[[Model, Faces, Array, Stopwatch], Restored] | None = None
     """If given, it restores small faces by their row numbers, and the model only gives sizes."""
-    batch_bytes: int = BATCH_BYTES
+    batch_bytes: int = 6 << 20
+    """How much output is made and written at a time. More would outgrow the reused page cache."""
     small: Store | None = None
     """If given, it holds the input reduced already, row for row."""
 
@@ -94,12 +81,17 @@ class Restore:
         names = self.scoring.names if self.degradation else ()
         scores = (*names, *(f"{name}_bicubic" for name in names), "consistency")
         reported = (name for name in self.model.columns if name != "kept")
-        return Schema(shape, dict(self.carried or {}) | self._own_columns, (*scores, *reported))
+        return Schema(shape, dict(self.carried) | self._own_columns, (*scores, *reported))
 
     @property
     def keeps_own_shapes(self) -> bool:
         """Whether the results of inputs of one size may differ in size."""
         return self._is_of_photos or bool(self.by_scale)
+
+    @property
+    def growth(self) -> int:
+        """How many pixels a result has for each pixel of its input."""
+        return 1 if self.degradation else self.model.recipe.scale**2
 
     def output_size(self, size: Size) -> Size | None:
         """Return the size of the result, or None if the model cannot take such an input."""
@@ -126,7 +118,7 @@ class Restore:
         for part in self._split(found.images, rows):
             is_run = part[-1] - part[0] == len(part) - 1
             batch = found[slice(part[0], part[-1] + 1) if is_run else part]
-            yield Batch(part, *self._restore_batch(batch, item.rows.start + part, watch))
+            yield Batch(part, *self.restore_rows(batch, item.rows.start + part, watch))
 
     def labels(self, item: InputChunk) -> Columns:
         columns = item.part.source.labels(item.part.rows)
@@ -135,7 +127,7 @@ class Restore:
     @property
     def _is_of_photos(self) -> bool:
         """Whether the results go back into photos. A face that needs nothing is not enlarged."""
-        return "crop_x" in (self.carried or ()) and not self.degradation
+        return "crop_x" in self.carried and not self.degradation
 
     @property
     def _own_columns(self) -> dict[str, str]:
@@ -152,7 +144,7 @@ class Restore:
         return Rows(found.images, columns)
 
     def _select_labels(self, given: Columns) -> Columns:
-        columns = {name: given[name] for name in ("name", "status", *(self.carried or ()))}
+        columns = {name: given[name] for name in ("name", "status", *self.carried)}
         files = given.get("photo", given["name"])
         return columns | {"subject": relabel(files, given["subject"], self.subjects)}
 
@@ -162,11 +154,12 @@ class Restore:
             sizes = np.full(len(rows), prod(images.shape[1:]))
         else:
             sizes = np.array([images[row].size for row in rows], int)
-        sizes *= 1 if self.degradation else self.model.recipe.scale**2
+        sizes *= self.growth
         batch = (sizes.cumsum() - sizes) // self.batch_bytes
         return np.split(rows, np.flatnonzero(np.diff(batch)) + 1) if len(rows) else []
 
-    def _restore_batch(self, found: Rows, rows: Array, watch: Stopwatch) -> tuple[Columns, Images]:
+    def restore_rows(self, found: Rows, rows: Array, watch: Stopwatch) -> tuple[Columns, Images]:
+        """Return the columns and the results of some input rows, whose numbers are `rows`."""
         count, columns = len(found), found.columns | {"status": found.columns["status"].copy()}
         images: Any = [NO_IMAGE] * count
         if "kept" in self._own_columns:
@@ -207,9 +200,8 @@ class Restore:
         ]
         for step, mask in groups or [(self, wanted)]:
             if len(positions := np.flatnonzero(mask)):
-                for group, faces in group_by_shape(
-                    (found if mask.all() else found[positions]).images
-                ):
+                chosen = found if mask.all() else found[positions]
+                for group, faces in group_by_shape(chosen.images):
                     yield step, positions[group], faces
 
     def _restore_and_score(
@@ -231,28 +223,18 @@ class Restore:
                 scores |= {f"{name}_bicubic": values for name, values in plain.items()}
         return images, scores
 
-    def _run_model(
-        self, small: Faces, rows: Array, watch: Stopwatch, known: Columns | None = None
-    ) -> Restored:
+    def _run_model(self, small: Faces, rows: Array, watch: Stopwatch, known: Columns) -> Restored:
         if self.stand_in:
-            return self.stand_in(small, rows, watch)
-        hints = None
-        if known and "crop_x" in known:
-            hints = _locate_faces(known, self.degradation.scale if self.degradation else 1)
+            return self.stand_in(self.model, small, rows, watch)
+        reduction = self.degradation.scale if self.degradation else 1
+        hints = _locate_faces(known, reduction) if "crop_x" in known else None
         with watch("restore"):
             return self.model.restore(small, hints, enlarge_kept=not self._is_of_photos)
 
     def _consistency(self, images: Faces, small: Faces) -> Array:
         model, given = self.model, luminance(split_alpha(small)[0])
         given = cover(given, model.small_size) if model.small_size else given
-        reduce, scale = (self.degradation or model.recipe.degradation).operator, model.recipe.scale
-        # A huge image is measured in bands, to bound the scratch memory.
-        squares = np.zeros(len(small))
-        for rows in split_rows(given.shape[1], _BAND_PIXELS // (scale * images.shape[2])):
-            band = drop_alpha(images[:, scale * rows.start : scale * rows.stop])
-            error = consistency(band, given[:, rows], reduce(Size.of(band)))
-            squares += (rows.stop - rows.start) * error.astype(float) ** 2
-        return np.sqrt(squares / given.shape[1]).astype(np.float32)
+        return measure_consistency(images, given, self.degradation or model.recipe.degradation)
 
     def _frame(self, found: Rows, row: int, image: Faces) -> Faces:
         """Bring one result to the size `frame`. A face from a photo is centred and upright."""
@@ -276,11 +258,6 @@ class Restore:
                 f"{LARGEST_ENLARGED_PIXELS // 10**6} megapixels; restore it at a smaller --scale"
             )
         return f"it is {size}, and this model takes {self.model.takes}"
-
-
-def select_carried_columns(available: Mapping[str, str]) -> dict[str, str]:
-    """Return the input's columns that say where in a photo each face came from."""
-    return {name: kind for name, kind in CROP_COLUMNS.items() if name in available}
 
 
 def _find_changed(found: Rows, old: Columns, part: Part) -> Array:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from math import nan
 
-from daskfacesr.console import log, pluralize
+from daskfacesr.console import log, log_lines, pluralize
+from daskfacesr.errors import SOME_FACES_FAILED
 
-SOME_FACES_FAILED = 3
 _UNLIKE, _LITTLE_TRUST = 1.8, 0.5
 
 
@@ -52,14 +52,12 @@ class Summary:
         failures = self.failed, self.bank_failed, self.unreadable, self.stale, self.export_failed
         return SOME_FACES_FAILED if any(failures) else 0
 
-    def log_failures(self, unit: str = "face") -> None:
+    def log_problems(self, unit: str = "face") -> None:
+        """Tell the user which rows failed, and how many have lost their source."""
         log_lines(describe_failures(self.failed, self.failures, unit))
-
-
-def format_bytes(count: float) -> str:
-    units = {"TB": 1e12, "GB": 1e9, "MB": 1e6}
-    unit = next((unit for unit, size in units.items() if count >= size), "kB")
-    return f"{count / units.get(unit, 1e3):,.1f} {unit}"
+        if self.vanished:
+            rows = pluralize(self.vanished, "row")
+            log.info("Kept %s whose source has vanished. --prune removes such rows.", rows)
 
 
 def describe_faces(summary: Summary) -> str:
@@ -101,11 +99,6 @@ def describe_scores(means: dict[str, float], method: str) -> list[str]:
     return lines
 
 
-def describe_vanished(count: int) -> list[str]:
-    rows = pluralize(count, "row")
-    return [f"Kept {rows} whose source has vanished. --prune removes such rows."] if count else []
-
-
 def describe_failures(failed: int, failures: list[list[str]], unit: str = "face") -> list[str]:
     if not failed:
         return []
@@ -114,8 +107,3 @@ def describe_failures(failed: int, failures: list[list[str]], unit: str = "face"
     if failed > len(failures):
         lines.append("  The others are in the status array, and in the metrics.csv of an export.")
     return lines
-
-
-def log_lines(lines: list[str]) -> None:
-    for line in lines:
-        log.info("%s", line)

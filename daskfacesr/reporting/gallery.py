@@ -19,13 +19,13 @@ from PIL import Image
 from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.imaging.color import over_white
 from daskfacesr.io.encode import encode
+from daskfacesr.io.file_names import PAGE
 from daskfacesr.io.files import version_of
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import OK, Columns
 from daskfacesr.sinks.photos import PhotoSink, RestoredPhoto
 from daskfacesr.sinks.sink import Plan, Rendered
 
-PAGE = "index.html"
 SHEETS = ".index"  # hidden, so that nothing takes the sheets for pictures
 _LONGEST_SIDE, _LARGEST_TILE, _MOST_TILE_PIXELS = 1280, 256, 4_000_000
 _TILE_MARGIN = 1.4  # a tile's side, over the longer side of its face's box

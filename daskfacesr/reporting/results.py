@@ -19,8 +19,7 @@ from daskfacesr.io.location import Location, PathLike
 from daskfacesr.io.source import OK, Images
 from daskfacesr.methods.catalog import METHODS
 from daskfacesr.models.ready import READY
-from daskfacesr.pipeline.compare import truth_for
-from daskfacesr.pipeline.restore import make_pair
+from daskfacesr.pipeline.restore import make_pair, truth_for
 from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.store.receipts import Tally
 from daskfacesr.store.store import NO_IMAGE, Store, find_source, open_faces
@@ -68,10 +67,6 @@ class Result:
             self.bank = "the same faces, less the people being restored"
         else:
             self.bank = f"{about.get('bank_name') or 'unnamed'} (digest {spec.bank!s:.6})"
-
-    @classmethod
-    def open(cls, path: PathLike) -> "Result":
-        return cls(path)
 
     def has(self, column: str) -> bool:
         return column in self.store.schema.columns

@@ -5,8 +5,6 @@ from daskfacesr.sinks.folder import FolderSink
 from daskfacesr.sinks.photos import PhotoSink
 from daskfacesr.sinks.shards import ShardSink
 from daskfacesr.sinks.sink import Sink, check_options
-from daskfacesr.sinks.write import write_export
-
-__all__ = ["SINKS", "ExportFolder", "FolderSink", "PhotoSink", "check_options", "write_export"]
+from daskfacesr.sinks.write import Export, write_export
 
 SINKS: dict[str, type[Sink]] = {"folder": FolderSink, "photos": PhotoSink, "shards": ShardSink}

@@ -52,6 +52,7 @@ class Sink(ABC):
     kind: ClassVar[str]
     """One kind of export replaces another only with `overwrite`."""
     unit: ClassVar[str] = "face"
+    """What the run counts: each `face` or `photo`."""
 
     store: Store
     format: str = "png"

@@ -31,6 +31,15 @@ _ANOTHERS = -2
 """In place of the recorded size of a file that is on no record."""
 
 
+class Export(NamedTuple):
+    """Where and how a result that does not exist yet is to be written as files."""
+
+    folder: ExportFolder
+    sink: type[Sink]
+    format: str
+    metadata: str
+
+
 def write_export(sink: Sink, folder: ExportFolder, cluster: Cluster) -> Summary:
     """Write the files that are new or changed, and remove those that the store no longer has."""
     folder.require_apart(origins := sink.list_origins())
@@ -207,7 +216,7 @@ def _write_files(
     if 0 < len(todo) < (total := len(plan.files)):
         log.info("%s of %s already done.", f"{total - len(todo):,}", pluralize(total, "file"))
     to, unit = writer.folder.location, f"{writer.sink.unit}s"
-    summary = track_progress("export", to, len(position), {-1: count(-1)}, write(), cluster, unit)
+    summary = track_progress("export", to, len(position), unit, {-1: count(-1)}, write(), cluster)
     for remark in sorted(remarks - {""}):
         log.info("%s", remark)
     return summary, written, failures

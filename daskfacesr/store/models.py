@@ -7,7 +7,7 @@ import numpy as np
 import zarr
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.arrays import Array, Size
+from daskfacesr.imaging.arrays import Array, parse_size
 from daskfacesr.io.location import Location
 from daskfacesr.io.zarr_arrays import open_store
 from daskfacesr.models.model import Model
@@ -33,8 +33,7 @@ def write_model(model: Model, location: Location) -> None:
 def read_model(location: Location) -> Model:
     """Load a model, and refuse it unless every array is as it was saved."""
     attributes = groups.require_store(location, "model")
-    settings, template = attributes["settings"], attributes["template"]
-    recipe = Recipe.from_settings(settings)
+    recipe = Recipe.from_settings(settings := attributes["settings"])
     damaged = Refused(f"The model {location} is damaged. Restore it, or delete it and fit again.")
     try:
         # zarr reads a missing chunk as zeros, which the checksum then tells.
@@ -45,8 +44,8 @@ def read_model(location: Location) -> Model:
         }
     except (FileNotFoundError, ValueError, KeyError, TypeError, RuntimeError):
         raise damaged from None
-    size = settings["size"] and Size(*map(int, reversed(settings["size"].split("x"))))
-    model = Model(recipe, size, arrays, settings["bank"], template, attributes.get("bank_name", ""))
+    about = settings["bank"], attributes["template"], attributes.get("bank_name", "")
+    model = Model(recipe, parse_size(settings["size"]), arrays, *about)
     if model.digest != attributes["digest"]:
         raise damaged
     if attributes.get("from_format_1") and settings["method"] == "net":

@@ -1,6 +1,5 @@
 """Face stores and results: one row per face, in chunks that each have a receipt."""
 
-import hashlib
 import uuid
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -12,6 +11,7 @@ import numpy as np
 from daskfacesr.caching import cached_property
 from daskfacesr.errors import Refused, RunFailed
 from daskfacesr.imaging.arrays import Array, strings
+from daskfacesr.imaging.fingerprint import hash_bytes
 from daskfacesr.io.location import ZARR_MARKERS, Location
 from daskfacesr.io.source import OK, UNREADABLE, Columns, Rows, Shape, Source, label_rows
 from daskfacesr.io.zarr_arrays import ZarrFaces
@@ -186,7 +186,7 @@ class Store(Source):
     def version(self, rows: slice) -> str:
         receipts = (self.receipts[index] for index in self._chunks_of(rows))
         signed = [(receipt.store_id, receipt.run_id, receipt.finished) for receipt in receipts]
-        return hashlib.sha256(repr((signed, rows)).encode()).hexdigest()[:16]
+        return hash_bytes(repr((signed, rows)).encode())
 
     def shapes(self) -> Mapping[Shape, int]:
         if self.shape:

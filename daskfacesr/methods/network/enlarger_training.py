@@ -1,16 +1,16 @@
 """Train `portrait`'s enlarger: what a batch is, and what counts as an error."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numpy.random import Generator
-from PIL import Image
 from torch import Tensor
 
-from daskfacesr.imaging.arrays import Faces, Size
+from daskfacesr.imaging.arrays import Faces, Pictures, Size
 from daskfacesr.imaging.degrade import Degradation
+from daskfacesr.methods.method import Progress
 from daskfacesr.methods.network.examples import draw_crop, reduce_at_random
 from daskfacesr.methods.network.export import export_network
 from daskfacesr.methods.network.modules import YCC, Enlarger, draw_weights, tensor
@@ -26,10 +26,10 @@ _NEGLIGIBLE_ERROR = 1.0
 
 def fit_enlarger(
     start: Mapping[str, Tensor] | None,
-    pictures: Sequence[Image.Image],
+    pictures: Pictures,
     degradation: Degradation,
     schedule: Schedule,
-    progress: Callable[[int, int], None],
+    progress: Progress,
     path: Path | None,
 ) -> bytes:
     """Train from the weights `start`, or random ones, on RGB pictures. Return the ONNX graph."""
@@ -69,5 +69,5 @@ def fit_enlarger(
     return export_network(network, *draw_examples(size, _EXPORT_CROPS, random))
 
 
-def _stack(images: Sequence[Image.Image]) -> Faces:
+def _stack(images: Pictures) -> Faces:
     return np.stack([np.asarray(image.convert("RGB")) for image in images])

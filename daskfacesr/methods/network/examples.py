@@ -1,7 +1,6 @@
 """Draw training examples at random: pieces of unaligned pictures, and the damage done to them."""
 
 import io
-from collections.abc import Sequence
 from math import ceil, cos, log, radians, sin
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.random import Generator
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 from scipy import ndimage
 
-from daskfacesr.imaging.arrays import Size
+from daskfacesr.imaging.arrays import Pictures, Size
 from daskfacesr.imaging.resample import to_uint8
 
 _SMALLEST_ZOOM, _LARGEST_ZOOM = 0.35, 1.1
@@ -25,7 +24,7 @@ _FILTERS = {
 """The chance that each filter reduces an example."""
 
 
-def draw_crop(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Image.Image:
+def draw_crop(pictures: Pictures, size: Size, random: Generator) -> Image.Image:
     """Return an RGB image of `size`, or a grey one, cut from one of the RGB `pictures`."""
     if random.random() < 0.05:
         turn = [Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_270][random.integers(2)]
@@ -44,7 +43,7 @@ def draw_crop(pictures: Sequence[Image.Image], size: Size, random: Generator) ->
     return crop.convert("L") if random.random() < 0.2 else crop
 
 
-def _cut_piece(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Image.Image:
+def _cut_piece(pictures: Pictures, size: Size, random: Generator) -> Image.Image:
     for _ in range(8):
         picture = pictures[int(random.integers(len(pictures)))]
         least = max(size.width / picture.width, size.height / picture.height)
@@ -62,7 +61,7 @@ def _cut_piece(pictures: Sequence[Image.Image], size: Size, random: Generator) -
     return picture.resize(size[::-1], kind, (left, top, left + width, top + height))
 
 
-def _cut_tilted(pictures: Sequence[Image.Image], size: Size, random: Generator) -> Image.Image:
+def _cut_tilted(pictures: Pictures, size: Size, random: Generator) -> Image.Image:
     angle = radians(random.normal(0, 13))
     c, s = cos(angle), sin(angle)
     height, width = size

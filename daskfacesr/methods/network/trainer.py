@@ -1,6 +1,5 @@
 """The one training loop, with Muon for the body's kernels and Adam for the rest. It can resume."""
 
-import hashlib
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +16,8 @@ from torch import Tensor, nn
 
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.arrays import Array, split_rows
+from daskfacesr.imaging.fingerprint import hash_bytes
+from daskfacesr.methods.method import Progress
 from daskfacesr.methods.network.modules import FAST_TYPE
 
 SAVE_SECONDS = 20.0
@@ -31,10 +32,8 @@ class Checkpoint:
     """A file with the state of a fit. That of a fit with other settings or data is not resumed."""
 
     def __init__(self, path: Path, settings: object, data: Iterable[object] = ()) -> None:
-        digest = hashlib.sha256(repr(settings).encode())
-        for values in map(np.asarray, data):
-            digest.update(repr(values.shape).encode() + values.tobytes())
-        self.path, self.fit = path, digest.hexdigest()
+        digests = (hash_bytes(repr(a.shape).encode(), a.tobytes()) for a in map(np.asarray, data))
+        self.path, self.fit = path, hash_bytes(repr((settings, *digests)).encode())
 
     def load(self) -> dict[str, Array]:
         """Return the saved arrays, or none if the file is missing, damaged or another fit's."""
@@ -70,7 +69,7 @@ def train(
     network: nn.Module,
     make_loss: Callable[[int], Loss],
     schedule: Schedule,
-    progress: Callable[[int, int], None],
+    progress: Progress,
     checkpoint: Checkpoint | None,
 ) -> None:
     """Train in place, to the same weights whatever the cores, however often it is interrupted."""
