@@ -27,9 +27,7 @@ class RunOptions:
 
     def __post_init__(self) -> None:
         clusters = ("client", "scheduler", "scheduler_file", "workers")
-        given = [
-            f"--{name.replace('_', '-')}" for name in clusters if getattr(self, name) is not None
-        ]
+        given = [f"--{n.replace('_', '-')}" for n in clusters if getattr(self, n) is not None]
         if len(given) > 1:
             raise Refused(f"{' and '.join(given)} each choose a cluster. Give one of them.")
         for name in "workers", "chunk_size", "patience":

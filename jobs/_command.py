@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import fields
-from functools import partial, wraps
+from functools import partial
 from typing import Any, NoReturn
 
 import click
@@ -98,9 +98,8 @@ def command(*options: str | click.Parameter) -> Callable[[Callable[..., int]], c
     chosen = [click.Argument([word]) if word.isupper() else SHARED[word] for word in words]
 
     def decorate(function: Callable[..., int]) -> click.Command:
-        return click.command(cls=Command, params=[*chosen, *own])(
-            wraps(function)(partial(_run, function))
-        )
+        run = partial(_run, function)
+        return Command("main", callback=run, params=[*chosen, *own], help=function.__doc__)
 
     return decorate
 

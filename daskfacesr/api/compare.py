@@ -28,7 +28,7 @@ from daskfacesr.pipeline.compare import Compete, Partners, Shrink
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.fitting import fit_without_bank
 from daskfacesr.pipeline.inputs import Opener, input_root, parse_input, require_apart
-from daskfacesr.pipeline.job import Job, check_mode
+from daskfacesr.pipeline.job import Job, check_input, check_mode
 from daskfacesr.pipeline.leave_one_out import HeldOutFolds
 from daskfacesr.pipeline.output import Overwrite
 from daskfacesr.pipeline.restore import Restore
@@ -169,7 +169,7 @@ def compare(
         require_apart(folder / f"{stem}.zarr", *read)
     exported = None if export_small is None else ExportFolder(Location.parse(export_small))
     if exported:
-        exported.require_apart(filter(None, map(input_root, read)))
+        exported.require_apart(map(input_root, read))
 
     scoring = Scoring.of(convention, border, read_file(identity, "embedding"), scores, score)
     with Cluster(options) as cluster, Opener(folder / _SHARED, cluster, subjects) as opener:
@@ -210,7 +210,7 @@ def compare(
             elif entry is plain or isinstance(entry, Method):
                 job.settings["model"] = None  # it has no weights to tell apart
             job.plan()
-            _require_most_faces(job, label)
+            check_input(_count_sizes(job), job.faces, job.model, simulate=True)
             jobs[label] = job
         if opener.overwrite is Overwrite.YES:
             # All at once, so that the rerun of an interrupted --overwrite need not do it again.
@@ -227,7 +227,7 @@ def compare(
         for label, job in jobs.items():
             log.info("Row %s", label)
             if shrunk.faces_computed and job.output.table:
-                HeldOutFolds(job.output.table).remove()  # they restored other small faces
+                HeldOutFolds(job.output.table).folder.remove()  # they restored other small faces
             job.step = replace(job.step, small=reduced)
             summaries[label] = job.run(label=label, small=reduced.location.url)
             summaries[label].log_problems()
@@ -260,17 +260,6 @@ def _make_model(entry: Any, shrink: Job, strength: float | None, device: str | N
         model = entry if isinstance(entry, Model) else ready_model(degradation.scale)
     is_network = isinstance(model.recipe.method, NetworkMethod)
     return model.with_options(strength, device if is_network else None)
-
-
-def _require_most_faces(job: Job, label: str) -> None:
-    """Refuse a model that cannot take half of the faces. A smaller part fails one by one."""
-    sizes, large = _count_sizes(job), job.model.large_size
-    if large and 2 * sizes[large] < sizes.total():
-        size = next(size for size, _ in sizes.most_common() if size != large)
-        raise Refused(
-            f"{label} makes faces of {large}, and {job.faces} holds faces of {size}. Bring them to "
-            f"one size with jobs.ingest --size {large}, or use --model ready, which takes any size."
-        )
 
 
 def _make_stem(label: str) -> str:

@@ -127,34 +127,29 @@ def hallucinate(
     require_apart(to, given, bank)
     require_apart(to.beside("input"), bank if is_files(given) else None)
     require_apart(to.beside("bank"), given if is_files(bank) else None)
-    folder = None if export is None else ExportFolder(Location.parse(export))
-    if folder:
-        folder.require_apart([*filter(None, map(input_root, (given, bank))), to])
+    files, sink = None, PhotoSink if photos else FolderSink
+    if export is not None:
+        files = Export(ExportFolder(Location.parse(export)), sink, format, metadata)
+        files.folder.require_apart([input_root(given), input_root(bank), to])
 
     if bank is not None or leave_one_out:
         recipe = Recipe.of(method, parameters, scale, degradation, seed)
         chosen = Model(recipe, None, {}).with_options(strength, device)
     else:
         if model is None and method is not None and not (named := make_method(method, {})).any_size:
-            raise Refused(
-                f"{named.name} is fitted on a bank. Add --bank, or leave out --method to use the "
-                "ready model."
-            )
+            raise Refused(f"{named.name} is fitted on a bank. Add --bank, or leave out --method.")
         chosen = choose_model(model, scale, parameters, strength, device, detect=bool(finder))
         fitted_under = None if simulate else degradation
         require_own_recipe(chosen, method=method, degradation=fitted_under, seed=seed)
     own = chosen.recipe.degradation
     applied = Degradation(degradation or own.name, own.scale, own.seed) if is_scored else None
-    if photos and not folder:
+    if photos and not files:
         raise Refused("--photos says what to export. Add --export and a folder.")
 
     scoring = Scoring.of(convention, border, read_file(identity, "embedding"), scores, score)
     step = Restore(model=chosen, degradation=applied, scoring=scoring, frame=frame)
     job = partial(Job, input=given, step=step, bank=bank, finder=finder, prune=prune)
     job = partial(job, leave_one_out=leave_one_out, folds=folds)
-    files = (
-        Export(folder, PhotoSink if photos else FolderSink, format, metadata) if folder else None
-    )
     summary = run_job(job, to, files, subjects, options, dry_run)
     if not dry_run:
         log.info("%s has %s.", to, describe_faces(summary))

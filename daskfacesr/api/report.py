@@ -68,10 +68,11 @@ def report(
     to, names = Location.parse(output), [face] if isinstance(face, str) else list(face)
     require_writable(to, overwrite)
     if names and _find_format(to) not in _FIGURES:
-        raise Refused(
-            f"--face chooses the faces of a figure, and {to} is none. End it in .png or .pdf."
-        )
-    stores = _find_results([Location.parse(path) for path in paths])
+        raise Refused(f"--face is for a figure, and {to} is none. End it in .png or .pdf.")
+    if not paths:
+        raise Refused("There is nothing to report on. Give at least one result.")
+    places = list(dict.fromkeys(place for path in paths for place in _expand(Location.parse(path))))
+    stores = [place for place in places if not _is_by_product(place)] or places[:1]
     return write_reports([Result(store.url) for store in stores], to, names=names)
 
 
@@ -120,16 +121,8 @@ def _is_report(file: Location) -> bool:
     return bool(_OWN_FILE.match(ends))
 
 
-def _find_results(given: list[Location]) -> list[Location]:
-    """Expand patterns and folders, and pass over what our jobs keep beside a result."""
-    if not given:
-        raise Refused("There is nothing to report on. Give at least one result.")
-    places = list(dict.fromkeys(place for location in given for place in _expand(location)))
-    results = [place for place in places if not _is_by_product(place)]
-    return results or places[:1]
-
-
 def _expand(location: Location) -> Iterator[Location]:
+    """Yield the stores that a pattern or a folder stands for."""
     if is_pattern(location):
         root = find_root(location)
         for name in root.glob(location.relative_to(root)):
@@ -141,6 +134,7 @@ def _expand(location: Location) -> Iterator[Location]:
 
 
 def _is_by_product(place: Location) -> bool:
+    """Say whether this is something that our jobs keep beside a result."""
     if attributes := groups.read_attributes(place):
         return bool(attributes["kind"] != "result")
     return _is_report(place)

@@ -80,7 +80,7 @@ def restore(
             f"its own name. Choose a name such as {out.name.partition('.')[0] or 'restored'}/."
         )
     folder, result = ExportFolder(out), out / RESTORED_FACES
-    folder.require_apart(filter(None, [input_root(given)]))
+    folder.require_apart([input_root(given)])
     require_apart(stores := result.parent, given)
 
     if scale != "auto" and not isinstance(scale, int):
@@ -110,9 +110,6 @@ def restore(
     summary = replace(summary, disk_bytes=sum(stores.sizes().values()))
     log.info("%s had %s.", pluralize(summary.photos, "picture"), describe_faces(summary))
     log.info("See them before and after in %s.", out / PAGE)
-    log.info(
-        "The stores in %s take %s. They let a rerun skip what is done, and can be deleted.",
-        stores,
-        format_bytes(summary.disk_bytes),
-    )
+    taken = f"The stores in {stores} take {format_bytes(summary.disk_bytes)}"
+    log.info("%s. They let a rerun skip what is done, and can be deleted.", taken)
     return summary

@@ -4,12 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-import pandas as pd
-
 from daskfacesr.api.trial import Trial
 from daskfacesr.cluster import Cluster
 from daskfacesr.console import forecast_job
-from daskfacesr.io.files import FileReader
 from daskfacesr.io.location import Location
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.inputs import Opener, is_files
@@ -45,12 +42,7 @@ def run_job(
             require_pasteable(job.make_spec())
         if dry_run:
             return trial.report()
-
-        def check_files(reader: FileReader, files: pd.DataFrame) -> None:
-            trial.use_files(reader, files)
-            trial.require_room()
-
-        opener.before_reading = check_files
+        opener.before_reading = trial.check_files
         with forecast_job(trial.estimate_stages):
             job.plan()
             if not is_files(job.input):
@@ -62,10 +54,9 @@ def run_job(
             if not export:
                 return summary
             models = job.step.by_scale or {job.model.recipe.scale: job.model}
-            result, more = Store.open_finished(to, "result"), {"models": models}
-            sink = export.sink(
-                result, export.format, export.metadata, **more if trial.has_photos else {}
-            )
+            more = {"models": models} if trial.has_photos else {}
+            result = Store.open_finished(to, "result")
+            sink = export.sink(result, export.format, export.metadata, **more)
             written = write_export(sink, export.folder, cluster)
     if written.failures != summary.failures or written.failed != summary.failed:
         written.log_problems("exported file")

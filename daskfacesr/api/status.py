@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -12,6 +13,7 @@ from daskfacesr.io.location import Location, PathLike
 from daskfacesr.pipeline.leave_one_out import HeldOutFolds
 from daskfacesr.pipeline.summary import describe_failures, describe_scores
 from daskfacesr.store import groups
+from daskfacesr.store.arrays import DamagedChunk
 from daskfacesr.store.groups import RESTORED_FACES
 from daskfacesr.store.models import read_model
 from daskfacesr.store.receipts import Receipt, Tally
@@ -56,24 +58,18 @@ class Status:
             doing = "finding faces" if self.stage.kind == "photos" else "reading files"
             lines += [f"Its job has got as far as {doing}:", *self.stage._describe_store()]
         if not self.finished:
-            lines.append(
-                "Unless it is still running, the command that wrote this store will finish it."
-            )
+            lines.append("Unless it is still running, the command that wrote it will finish it.")
         return lines
 
     def _describe_store(self) -> list[str]:
         if not self.settings and not self.chunks:
             return [f"{self.store}: unfinished, with nothing in it yet."]
-        lines = [
-            f"{self.store}: {self.kind} store, {'finished' if self.finished else 'unfinished'}."
-        ]
+        lines = [f"{self.store}: {self.kind} store, {'' if self.finished else 'un'}finished."]
         if self.kind == "model":
             return [*lines, *(f"  {key}: {value}" for key, value in self.settings.items())]
         unit = "photo" if self.kind == "photos" else "face"
-        lines.append(
-            f"  {self.faces_done:,} of {pluralize(self.faces, unit)}, {self.chunks_done:,} of "
-            f"{pluralize(self.chunks, 'chunk')}."
-        )
+        faces, chunks = pluralize(self.faces, unit), pluralize(self.chunks, "chunk")
+        lines.append(f"  {self.faces_done:,} of {faces}, {self.chunks_done:,} of {chunks}.")
         if self.folds_done:
             lines.append(f"  {pluralize(self.folds_done, 'fold')} fitted.")
         if self.faces_per_second and self.last_written:
@@ -159,7 +155,7 @@ def _read_status(location: Location, verify: bool) -> Status:
         faces_failed=tally.failed,
         chunks=len(table.chunks),
         chunks_done=len(receipts),
-        folds_done=HeldOutFolds(table).count(),
+        folds_done=len(HeldOutFolds(table).folder.children()),
         damaged_chunks=tuple(damaged),
         faces_per_second=sum(r.computed or r.faces for r in run) / seconds if seconds > 0 else None,
         last_written=latest.finished if latest else None,
@@ -170,14 +166,15 @@ def _read_status(location: Location, verify: bool) -> Status:
 
 def _verify(table: Store) -> dict[int, Receipt]:
     """Decode every chunk, and return the receipts of those that are intact."""
-    intact, receipts = {}, table.receipts.values()
-    with (
-        ThreadPoolExecutor(os.cpu_count()) as pool,
-        show_progress("verify", len(receipts), "chunks") as show,
-    ):
-        verdicts = zip(receipts, pool.map(table.is_intact, receipts), strict=True)
-        for done, (receipt, is_intact) in enumerate(verdicts, 1):
-            if is_intact:
-                intact[receipt.index] = receipt
+    intact, receipts = {}, table.receipts
+
+    def decode(index: int) -> None:
+        with suppress(DamagedChunk):
+            table.chunk(receipts[index])
+            intact[index] = receipts[index]
+
+    progress = show_progress("verify", len(receipts), "chunks")
+    with ThreadPoolExecutor(os.cpu_count()) as pool, progress as show:
+        for done, _ in enumerate(pool.map(decode, receipts), 1):
             show(done)
     return intact

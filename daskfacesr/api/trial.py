@@ -120,6 +120,10 @@ class Trial:
         disk = round(cost["store_bytes"] + cost["export_bytes"])
         return Summary(to.url, round(cost["faces"]), 0, 0, seconds, disk_bytes=disk)
 
+    def check_files(self, reader: FileReader, files: pd.DataFrame) -> None:
+        self.use_files(reader, files)
+        self.require_room()
+
     def use_files(self, reader: FileReader, files: pd.DataFrame) -> None:
         """Take the sample from the files in this index, and check that they can be exported."""
         if self.export and self.has_photos:
@@ -213,9 +217,7 @@ class Trial:
         scale = self.job.model.recipe.scale
         for size, name in survey(reader, files, True, self.job.opener.cluster).examples.items():
             own = "jpeg" if name.lower().endswith((".jpg", ".jpeg")) else "png"
-            fault = why_unwritable(
-                size, scale, own if export.format == SAME_FORMAT else export.format
-            )
+            fault = why_unwritable(size, scale, export.choose_format(own))
             if fault and self.has_page:
                 raise Refused(
                     f"{name} is {size}, which is too large to write at scale {scale}. Choose a "
@@ -226,10 +228,8 @@ class Trial:
 
     def _try(self, draw: Draw, is_timed: bool) -> list[Costs]:
         """Return the costs of each part of the work on one image."""
-        job, watch = self.job, Stopwatch()
-        step = replace(
-            job.step, stand_in=enlarge_plainly if job.needs_fit or not is_timed else None
-        )
+        job, step, watch = self.job, self.job.step, Stopwatch()
+        step = step if is_timed and not job.needs_fit else replace(step, stand_in=enlarge_plainly)
         try:
             with watch("ingest"):
                 pixels, own_format = draw.load()
@@ -241,16 +241,14 @@ class Trial:
                     boxes = self._find_faces(job.finder, draw.name, pixels)
                 if step.degradation:
                     boxes = [box for box in boxes if is_large(box, job.model.recipe.scale)]
-                faces, step = (
-                    [Crops().make(pixels, b) for b in boxes],
-                    replace(step, carried=CROP_COLUMNS),
-                )
+                faces = [Crops().make(pixels, box) for box in boxes]
+                step = replace(step, carried=CROP_COLUMNS)
                 # Each stage decodes the photo again, if it has anything to do with it.
                 watch.seconds["detect"] += decoding
                 watch.seconds["ingest"] = decoding if faces else 0
             costs = [watch.seconds, self._try_faces(step, faces, copies) if faces else {}]
             if self.export and self.has_photos:
-                format = own_format if self.export.format == SAME_FORMAT else self.export.format
+                format = self.export.choose_format(own_format)
                 costs += [{"export": decoding}, self._try_photo(step, pixels, format)]
         except (BadImage, Refused) as problem:
             self.failures[draw.name] = str(problem)
@@ -277,13 +275,9 @@ class Trial:
         with watch("export"):
             wanted = self.export if not self.has_photos else None
             files = [encode(each, wanted.format) for each in results] if wanted else []
-        return watch.seconds | {
-            "hallucinate": watch.seconds["hallucinate"] / copies,
-            "faces": len(results),
-            "store_bytes": sum(each.size for each in (*copied, *results))
-            + _ROW_BYTES * len(results),
-            "export_bytes": sum(map(len, files)),
-        }
+        stored = sum(each.size for each in (*copied, *results)) + _ROW_BYTES * len(results)
+        costs = {"faces": len(results), "store_bytes": stored, "export_bytes": sum(map(len, files))}
+        return watch.seconds | costs | {"hallucinate": watch.seconds["hallucinate"] / copies}
 
     def _try_photo(self, step: Restore, pixels: Faces, format: str) -> Costs:
         """Try only the middle of a large photo, since the cost goes by area."""

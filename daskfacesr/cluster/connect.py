@@ -28,10 +28,7 @@ SCHEDULER_LOST = (
     "run the same command again when the cluster is back."
 )
 _NO_WORKERS = "The cluster had no workers for {:g} s. Start some, or raise --patience"
-_ALL_PAUSED = (
-    "Every worker was paused for lack of memory for {:g} s. Restart them with a higher "
-    "--memory-limit"
-)
+_ALL_PAUSED = "Every worker was paused for lack of memory for {:g} s. Raise their --memory-limit"
 _CONNECT_SECONDS, _CLOSE_SECONDS = 30, 5
 _environment_lock = threading.Lock()
 
@@ -76,9 +73,8 @@ class Connection:
     def take_census(self) -> Census:
         threads, paused = self.ask(self.client.run_on_scheduler, _list_workers)
         # They are asked themselves: what the scheduler knows of that is a heartbeat old.
-        answers = paused and self.ask(
-            self.client.run, _list_running_tasks, workers=list(paused), on_error="ignore"
-        )
+        asked = {"workers": list(paused), "on_error": "ignore"}
+        answers = paused and self.ask(self.client.run, _list_running_tasks, **asked)
         stranded = {key for at, keys in answers.items() for key in paused[at] - keys if threads}
         return Census(threads + sum(map(len, answers.values())), len(paused), stranded)
 
@@ -123,16 +119,14 @@ def connect(options: RunOptions) -> Iterator[Connection]:
         log.info("Dashboard: %s", client.dashboard_link)
         connection = Connection(client, options.patience)
         connection.require_ready()
-        if not options.performance_report:
-            yield connection
-            return
-        report = performance_report(os.fspath(options.performance_report), mode="inline")
-        with client.as_current(), dask.config.set(scheduler=client):
-            report.__enter__()
+        if path := options.performance_report:
+            with client.as_current(), dask.config.set(scheduler=client):
+                (report := performance_report(os.fspath(path), mode="inline")).__enter__()
         yield connection
-        with client.as_current(), dask.config.set(scheduler=client):
-            report.__exit__(None, None, None)
-        log.info("Performance report: %s", options.performance_report)
+        if path:
+            with client.as_current(), dask.config.set(scheduler=client):
+                report.__exit__(None, None, None)
+            log.info("Performance report: %s", path)
 
 
 def require_build(who: str, found: object, wanted: str, error: type[Problem] = Refused) -> None:
@@ -246,10 +240,8 @@ def _start_local_cluster(options: RunOptions, exits: ExitStack) -> str:
 
 
 def _explain_start(cause: object) -> RunFailed:
-    return RunFailed(
-        f"The local cluster did not start: {cause}. Check --workers, --dashboard-address and "
-        "Dask's settings."
-    )
+    way_out = "Check --workers, --dashboard-address and Dask's settings."
+    return RunFailed(f"The local cluster did not start: {cause}. {way_out}")
 
 
 @contextmanager

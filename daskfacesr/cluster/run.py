@@ -12,18 +12,12 @@ from functools import cache
 from math import ceil
 from queue import SimpleQueue
 from threading import Event, Thread
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import dask.system
 from threadpoolctl import threadpool_limits
 
-from daskfacesr.cluster.watchdog import (
-    Attempt,
-    AttemptFailed,
-    Stalled,
-    pause_watchdog,
-    watch_driver,
-)
+from daskfacesr.cluster.watchdog import Attempt, AttemptFailed, pause_watchdog, watch_driver
 from daskfacesr.console import log
 from daskfacesr.errors import Problem, RunFailed
 from daskfacesr.options import RunOptions
@@ -32,9 +26,8 @@ if TYPE_CHECKING:
     from daskfacesr.cluster.connect import Connection
     from daskfacesr.cluster.workers import WorkerPool
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
+Work = Callable[[int, Any], Any]
+Items = Mapping[int, Any]
 LARGE_JOB = 100_000
 """From this many images, a job goes straight to a local cluster."""
 SLOW_JOB_SECONDS = 10.0
@@ -127,10 +120,8 @@ class Cluster:
         """Say how many images are about to be worked on, so that a large job gets workers."""
         self.needs_workers |= images >= LARGE_JOB
 
-    def map(
-        self, label: str, function: Callable[[int, Item], Result], items: Mapping[int, Item]
-    ) -> Iterator[tuple[int, Result | Crashed]]:
-        """Yield each index with `function(index, item)` as it ends. `label` names Dask's bar.
+    def map(self, label: str, function: Work, items: Items) -> Iterator[tuple[int, Any]]:
+        """Yield each index with `function(index, item)` or `Crashed`. `label` names Dask's bar.
 
         `function` is sent to each worker once. It may run in several threads at a time, and again
         for an item that it has finished, if the worker that held the result dies. An item is
@@ -139,9 +130,7 @@ class Cluster:
         self._maps.append(running := self._map(label, function, items))
         return running
 
-    def map_all(
-        self, label: str, function: Callable[[int, Item], Result], items: Mapping[int, Item]
-    ) -> dict[int, Result]:
+    def map_all(self, label: str, function: Work, items: Items) -> dict[int, Any]:
         """Return every result of `map` in the order of the indices, or fail as a whole."""
         found = {}
         for index, result in self.map(label, function, items):
@@ -165,9 +154,7 @@ class Cluster:
             yield
 
     @contextmanager
-    def publish_gauges(
-        self, stage: str, output: str, values: Callable[[], dict[str, float]]
-    ) -> Iterator[None]:
+    def publish_gauges(self, stage: str, output: str, values: Callable[[], Any]) -> Iterator[None]:
         """Keep the job's gauges on the scheduler's /metrics page current, to the second."""
         ended = Event()
 
@@ -187,9 +174,7 @@ class Cluster:
             ended.set()
         publish()
 
-    def _map(
-        self, label: str, function: Callable[[int, Item], Result], items: Mapping[int, Item]
-    ) -> Generator[tuple[int, Result | Crashed], None, None]:
+    def _map(self, label: str, function: Work, items: Items) -> Generator[Any, None, None]:
         pending, patience = deque(items), self.options.patience
         if pending and not self.needs_workers:
             pool = DriverPool(function, pending, min(len(pending), self.threads))
@@ -211,7 +196,7 @@ class Cluster:
 class DriverPool:
     """Runs chunks in the driver's own threads, until a cluster's start would be worth its time."""
 
-    def __init__(self, function: Callable[..., Any], pending: deque[int], threads: int) -> None:
+    def __init__(self, function: Work, pending: deque[int], threads: int) -> None:
         self.function, self.pending, self.threads = function, pending, threads
         self.is_too_slow = False
         self._running: dict[int, Attempt] = {}
@@ -245,7 +230,7 @@ class DriverPool:
 
 
 def _run_all(
-    pool: "DriverPool | WorkerPool", pending: deque[int], items: Mapping[int, Any], patience: float
+    pool: "DriverPool | WorkerPool", pending: deque[int], items: Items, patience: float
 ) -> Iterator[tuple[int, Any]]:
     """Yield each index with its result. A chunk is `Crashed` only if it also crashes alone."""
     tries: Counter[int] = Counter()
@@ -263,8 +248,7 @@ def _run_all(
             break
         index, outcome = pool.wait()
         if isinstance(outcome, AttemptFailed) and tries[index] < _ATTEMPTS:
-            if isinstance(outcome, Stalled):
-                log.warning("%s Trying it again.", str(outcome).splitlines()[0])
+            log.warning("%s. Trying it again.", str(outcome).splitlines()[0].rstrip("."))
             submit(index)
             continue
         if isinstance(outcome, Problem):

@@ -35,11 +35,7 @@ _pauses: list[None] = []
 
 
 class AttemptFailed(RunFailed):
-    """An error that another attempt at the same chunk may not meet."""
-
-
-class Stalled(AttemptFailed):
-    """An attempt showed no sign of life, and was abandoned. The first line says where."""
+    """An error that another attempt at the same chunk may not meet. The first line says what."""
 
 
 class _Abandoned(BaseException):
@@ -108,7 +104,7 @@ class Attempt:
         self.abandoned = True
         what = f"its '{self.phase}' step" if self.phase else "a file or a server"
         wait = f"it waited {self.timeout:g} s for {what} {self.where}"
-        return Stalled(f"Chunk {self.index} stalled: {wait}.\n{_CHECK_STORAGE}")
+        return AttemptFailed(f"Chunk {self.index} stalled: {wait}.\n{_CHECK_STORAGE}")
 
     def _shows_life(self, seconds: float) -> bool:
         phases, own, process = self.phases_entered, self._measure_cpu(), time.process_time()

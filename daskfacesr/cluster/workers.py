@@ -7,27 +7,18 @@ would block the scheduler, which would also hold a copy for every worker at once
 
 import io
 import pickle
-import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from queue import Empty
-from threading import get_ident
+from threading import Lock, get_ident
 from typing import Any
 
-from distributed import (
-    Future,
-    KilledWorker,
-    Scheduler,
-    SchedulerPlugin,
-    Worker,
-    WorkerPlugin,
-    as_completed,
-    get_worker,
-)
+from distributed import Future, KilledWorker, Scheduler, Worker, as_completed, get_worker
 from distributed.client import FutureCancelledError
+from distributed.diagnostics.plugin import SchedulerPlugin, WorkerPlugin
 from distributed.metrics import context_meter
 from distributed.utils import sync
 from threadpoolctl import threadpool_limits
@@ -88,7 +79,7 @@ class BroadcastPlugin(WorkerPlugin):
         self.worker = worker
         self.attempts: set[Attempt] = set()
         self._value: Any = None
-        self._lock = threading.Lock()
+        self._lock = Lock()
         # Dask already runs one task per core. The last broadcast to leave lifts the limit.
         other = self._find_other()
         self.limits: Any = other.limits if other else threadpool_limits(1)
@@ -202,9 +193,8 @@ class WorkerPool:
             raise RunFailed(SCHEDULER_LOST)
         if unsent := self._unsent:
             keys, self._unsent = [next(self._keys) for _ in unsent], []
-            futures = self.client.map(
-                run_task, unsent, key=keys, pure=False, broadcast=self.broadcast, wanted=build()
-            )
+            job = {"broadcast": self.broadcast, "wanted": build()}
+            futures = self.client.map(run_task, unsent, key=keys, pure=False, **job)
             self._sent.update(zip(futures, unsent, strict=True))
             self._completed.update(futures)
 

@@ -42,9 +42,7 @@ def choose_model(
             scale = DEFAULTS["scale"]
         model = model if scale is None else rescale(model, scale)
         if model.recipe.scale > own and not method.faces_only:
-            raise Refused(
-                f"{model.bank_name} enlarges {own} times, not {scale}. Leave out --scale."
-            )
+            raise Refused(f"{model.bank_name} is for scale {own}, not {scale}. Leave out --scale.")
         parameters = parameters if isinstance(given, Model) else {}
     asked = make_method(method, parameters) if parameters else method
     require_own_recipe(model, scale=scale, **{key: getattr(asked, key) for key in parameters})
@@ -67,10 +65,8 @@ def _load(given: Any, scale: int | None, parameters: Mapping[str, Any]) -> Model
     if given is None or (isinstance(given, str) and given == READY):
         return ready_model(DEFAULTS["scale"] if scale is None else scale)
     if not isinstance(given, str | os.PathLike | Location):
-        raise Refused(
-            f"The model is a {type(given).__name__}. Give a path, a Model, a PyTorch module or a "
-            "function."
-        )
+        kinds = "a path, a Model, a PyTorch module or a function"
+        raise Refused(f"The model is a {type(given).__name__}. Give {kinds}.")
     location = given if isinstance(given, Location) else Location.parse(given)
     is_onnx = location.name.lower().endswith(".onnx")
     if not location.is_file() and (location.exists() or not is_onnx):

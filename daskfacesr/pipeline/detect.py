@@ -51,9 +51,7 @@ class Finder:
             raise Refused("--detector and --boxes each say where the faces are. Give one of them.")
         if boxes is not None or not (detect or detector is not None):
             if least is not None:
-                raise Refused(
-                    "--min-confidence is for the detector. Use --detect, without --boxes."
-                )
+                raise Refused("--min-confidence is for the detector. Use --detect, not --boxes.")
             return None if boxes is None else cls(boxes=Location.parse(boxes))
         return cls(Detector.load(read_file(detector, "detector"), least))
 
@@ -107,17 +105,13 @@ def plan_photos(plan: FilePlan, given: Paths, finder: Finder, learning_scale: in
     return FindFaces(detector=finder.detector, learning_scale=learning_scale, attributes=listed)
 
 
-def count_photos(photos: Store) -> tuple[int, int]:
+def count_photos(photos: Store) -> dict[str, int]:
     """Log and return how many photos there are, and how many of them have no face."""
     columns = photos.columns("status", "faces")
     empty = int(((columns["status"] == OK) & (columns["faces"] == 0)).sum())
-    log.info(
-        "%s in %s, of which %s none.",
-        pluralize(int(columns["faces"].sum()), "face"),
-        pluralize(photos.count, "photo"),
-        pluralize(empty, "has", "have"),
-    )
-    return photos.count, empty
+    found = pluralize(int(columns["faces"].sum()), "face"), pluralize(photos.count, "photo")
+    log.info("%s in %s, of which %s none.", *found, pluralize(empty, "has", "have"))
+    return {"photos": photos.count, "photos_without_faces": empty}
 
 
 def plan_crops(
@@ -157,7 +151,7 @@ def _want_boxes(plan: FilePlan, table: FaceTable) -> None:
 
 def _want_crops(plan: FilePlan, photos: Store) -> None:
     """Give each face in `photos` a row, and each photo that failed one."""
-    columns = photos.columns("status", "boxes", *{"blurred"} & {*photos.schema.columns})
+    columns = photos.columns("status", "boxes", "blurred")
     scale, left_out = plan.spec.learning_scale, 0
     row_of = diff(plan.files, read_index(photos)).stored_row
     # A photo can have faces here and yet have failed there, if that store was deleted.

@@ -77,8 +77,6 @@ def _match(wanted: pd.Series, stored: pd.Series) -> Array:
     """Return the position in `stored` of each wanted name, or -1."""
     keys = [pd.Index(names, dtype=object) for names in (wanted, stored)]
     if not (keys[0].is_unique and keys[1].is_unique):
-        keys = [
-            pd.MultiIndex.from_arrays([names, names.groupby(names).cumcount()])
-            for names in (wanted, stored)
-        ]
+        numbered = ([names, names.groupby(names).cumcount()] for names in (wanted, stored))
+        keys = [*map(pd.MultiIndex.from_arrays, numbered)]
     return np.array(keys[1].get_indexer(keys[0]))

@@ -1,7 +1,7 @@
 """Filling a store chunk by chunk, so that a rerun does only what is missing, new or changed."""
 
-import time
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple, Protocol
@@ -9,15 +9,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from daskfacesr.cluster import Cluster, Crashed, Stopwatch, explain_crash
-from daskfacesr.console import log, pluralize, show_progress
+from daskfacesr.console import log, pluralize
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.arrays import strings
-from daskfacesr.io.location import Location
 from daskfacesr.io.source import OK, Columns, Rows
-from daskfacesr.pipeline.summary import Summary
+from daskfacesr.pipeline.summary import Stage, Summary
 from daskfacesr.store.arrays import PENDING, DamagedChunk
 from daskfacesr.store.chunk_writer import Batch, ChunkWriter
-from daskfacesr.store.receipts import Receipt, Tally
+from daskfacesr.store.receipts import Receipt
 from daskfacesr.store.staging import Staging
 from daskfacesr.store.store import Store
 
@@ -83,9 +82,8 @@ class Filler:
                 store = store.reopen()
             unit = "photos" if store.attributes["kind"] == "photos" else "faces"
             receipts = replace(self, store=store)._run(tasks, cluster)
-            summary = track_progress(
-                self.step.label, store.location, store.count, unit, done, receipts, cluster
-            )
+            stage = Stage(self.step.label, store.location, store.count, unit, cluster)
+            summary = stage.track(done, receipts)
         if not store.attributes.get("summary"):
             store.finish({"faces": summary.faces, "failed": summary.failed, **summary.means})
         return summary
@@ -147,15 +145,11 @@ class Filler:
         return _keep_good_rows(batches, old) if self.keeps_good_rows else batches
 
     def _would_change(self, chunk: Chunk) -> bool:
-        try:
-            old = (receipt := self.store.book.get(chunk.number)) and self.store.chunk_columns(
-                receipt
-            )
-        except DamagedChunk:
-            return True
-        return not old or any(
-            len(each.rows) for each in self._compute(chunk.item, old, Stopwatch())
-        )
+        with suppress(DamagedChunk):
+            if receipt := self.store.book.get(chunk.number):
+                batches = self._compute(chunk.item, self.store.chunk_columns(receipt), Stopwatch())
+                return any(len(batch.rows) for batch in batches)
+        return True
 
     def _write(self, chunk: Chunk, compute: Any) -> Receipt:
         store, index, watch = self.store, chunk.number, Stopwatch()
@@ -217,32 +211,3 @@ def report_problems(problems: Mapping[str, str], reported: set[str]) -> None:
             "\n".join(f"  {name}: {problems[name]}" for name in names[:_MOST_NAMED]),
         )
     reported.update(names)
-
-
-def track_progress(
-    label: str,
-    output: Location,
-    total: int,
-    unit: str,
-    done: Mapping[int, Tally],
-    tallies: Iterable[tuple[int, Tally]],
-    cluster: Cluster,
-) -> Summary:
-    """Show the progress of the chunks in `tallies`, here and on the dashboard, and sum all up."""
-    tally, new = Tally.of(done), {}
-    cluster.scale_for(total - tally.faces)
-
-    def read_gauges() -> dict[str, float]:
-        scored = {"mean_psnr": means["psnr"]} if "psnr" in (means := tally.means) else {}
-        return {"faces_total": total, "faces_done": tally.ok, "faces_failed": tally.failed} | scored
-
-    began, gauges = time.monotonic(), cluster.publish_gauges(label, output.name, read_gauges)
-    with gauges, show_progress(label, total, unit, tally.faces) as show:
-        for index, each in tallies:
-            new[index] = each
-            tally += each
-            show(tally.faces)
-    seconds, tally = time.monotonic() - began, Tally.of({**done, **new})
-    computed = [each.computed for each in new.values() if each.computed]
-    counts = tally.faces, tally.failed, len(computed)
-    return Summary(output.url, *counts, seconds, tally.means, sum(computed), tally.failures)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -248,10 +249,8 @@ def open_bank(
     """Open the faces that a recipe is to be fitted on, without reading them yet."""
     if is_adapted(recipe):
         # Another row of a comparison may need the same files at one size.
-        opener = opener.branch("unaligned") if "input" in opener.shared else opener
-        return opener.open(
-            given, "bank", plan_own_sizes, finder=finder, learning_scale=recipe.scale
-        )
+        own = opener.branch("unaligned") if "input" in opener.shared else opener
+        return own.open(given, "bank", plan_own_sizes, finder=finder, learning_scale=recipe.scale)
     if finder:
         raise Refused(
             f"--detect cuts out faces as they come, and {recipe.method.name} needs them aligned. "
@@ -262,11 +261,7 @@ def open_bank(
 
 def fit_without_bank(recipe: Recipe, size: Size, what: object) -> Model:
     """Fit a method that does not learn, and so takes nothing from a bank but its size."""
-    shape = (
-        _STAND_INS,
-        *_check_bank(_STAND_INS, size, recipe, what, False),
-        *[3] * recipe.method.color,
-    )
+    shape = _STAND_INS, *_check_bank(_STAND_INS, size, recipe, what), *[3] * recipe.method.color
     stand_ins = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     return Model.fit(recipe.method, Pairs(stand_ins, recipe.degradation))
 
@@ -285,7 +280,7 @@ def _show_steps() -> Iterator[Progress]:
         yield show
 
 
-def _check_bank(count: int, size: Size, recipe: Recipe, what: object, broadcast: bool) -> Size:
+def _check_bank(count: int, size: Size, recipe: Recipe, what: Any, broadcast: bool = False) -> Size:
     """Refuse a bank that cannot be fitted, or return the size of the faces that its model makes."""
     scale, method = recipe.scale, recipe.method
     require_face_size(size, f"The faces in {what}")
@@ -301,17 +296,13 @@ def _check_bank(count: int, size: Size, recipe: Recipe, what: object, broadcast:
     travels = broadcast or method.keeps_bank
     limit = LARGEST_BROADCAST_BANK_BYTES if travels else LARGEST_BANK_BYTES
     if held > limit or needed > driver_memory():
-        reason = (
-            f"the limit is {limit // large.pixels:,} faces of that size"
-            if held > limit
-            else f"this machine has {format_gib(driver_memory())}"
-        )
+        reason = f"this machine has {format_gib(driver_memory())}"
+        if held > limit:
+            reason = f"the limit is {limit // large.pixels:,} faces of that size"
         raise Refused(
             f"Fitting {method.name} on the {count:,} faces of {size} in {what} needs about "
             f"{format_gib(needed)} of memory, and {reason}. Use fewer or smaller faces."
         )
     if large != size:
-        log.info(
-            "%s is no multiple of %d, so the central %s of each face is used.", size, scale, large
-        )
+        log.info("%s is no multiple of %d, so each face's central %s is used.", size, scale, large)
     return large

@@ -22,7 +22,7 @@ from daskfacesr.console import format_gib, log, log_lines, pluralize
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.evaluate.subjects import announce_people, find_subjects
 from daskfacesr.imaging.align import POINT_NAMES, template
-from daskfacesr.imaging.arrays import Array, Size, pick_evenly
+from daskfacesr.imaging.arrays import Array, Size, pick_evenly, strings
 from daskfacesr.io.archives import BadArchive
 from daskfacesr.io.decode import has_image_suffix
 from daskfacesr.io.files import BROKEN_LINK, File, version_of
@@ -237,9 +237,7 @@ class FilePlan:
             return False
         # Only the names from the inner folder change.
         old, new = (f"{relative}/" if side is inner else "" for side in (before, listing.root))
-        stored = self.stored.assign(
-            name=old + self.stored["name"], photo=old + self.stored["photo"]
-        )
+        stored = self.stored.assign(**{key: old + self.stored[key] for key in ("name", "photo")})
         files = listing.files.assign(name=new + listing.files["name"])
         is_shared = (stored["is_ok"] & stored["photo"].isin(files["name"])).any()
         if is_shared and not self.is_copy:  # a copy takes the names that a new store would have
@@ -252,9 +250,8 @@ class FilePlan:
         return files["photo"].isin(self.stored["photo"][self.stored["is_ok"]])
 
     def _find_problems(self, store: Store) -> dict[str, str]:
-        if self.is_copy or PROBLEM not in store.schema.columns:
-            return {}
-        if not (rows := np.flatnonzero((problems := store.column(PROBLEM)) != "")).size:
+        problems = store.columns(PROBLEM).get(PROBLEM, strings([]))
+        if self.is_copy or not (rows := np.flatnonzero(problems != "")).size:
             return {}
         photos = read_index(store)["photo"][rows]
         return {photos[row]: problems[row] for row in rows[photos.isin(self.files["photo"])]}
@@ -318,20 +315,14 @@ def _list_tar(root: Location, _: int, tar: File) -> Members | None:
 
 def read_index(store: Store | None) -> pd.DataFrame:
     """Return the index of a face store's finished rows, each labelled by its row number."""
-    columns = Schema(None).blank(0)
-    if store:
-        columns = store.columns(
-            *{"name", "status", "stamp", "photo", PROBLEM} & {*store.schema.columns}
-        )
+    wanted = "name", "status", "stamp", "photo", PROBLEM
+    columns = store.columns(*wanted) if store else Schema(None).blank(0)
     names, is_ok = columns["name"].astype(object), columns["status"] == OK
     photos = columns["photo"].astype(object) if "photo" in columns else names
-    return make_index(
-        names,
-        columns.get("stamp", 0),
-        photo=pd.Series(np.where(photos == "", names, photos), dtype=object),
-        is_ok=is_ok,
-        needs_retry=~is_ok | (columns.get(PROBLEM, "") != ""),
-    )[columns["status"] != PENDING]
+    index = make_index(names, columns.get("stamp", 0), is_ok=is_ok)
+    index["photo"] = pd.Series(np.where(photos == "", names, photos), dtype=object)
+    index["needs_retry"] = ~is_ok | (columns.get(PROBLEM, "") != "")
+    return index[columns["status"] != PENDING]
 
 
 def want_landmarks(plan: FilePlan, table: FaceTable) -> None:
@@ -358,12 +349,8 @@ def plan_one_size(plan: FilePlan, size: Size | None = None) -> OneSize:
     people = find_subjects(plan.rows["photo"].tolist(), plan.spec.subjects)
     announce_people(root.name, len(people), len(set(people)))
     points = dict(zip(POINT_NAMES, template(face, plan.spec.landmarks).tolist(), strict=False))
-    return OneSize(
-        shape=shape,
-        resizes=size is not None,
-        attributes={"template": points or None},
-        largest_chunk=512 if size else 4096,
-    )
+    layout = OneSize(shape=shape, attributes={"template": points or None})
+    return replace(layout, resizes=True, largest_chunk=512) if size else layout
 
 
 def plan_near_sizes(plan: FilePlan, sample: int = 256) -> Layout:

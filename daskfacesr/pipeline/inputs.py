@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeGuard, TypeVar
 
 import numpy as np
@@ -67,9 +67,7 @@ def input_root(given: InputData | None) -> Location | None:
 def require_apart(output: Location, *inputs: InputData | None) -> None:
     for location in filter(None, map(input_root, inputs)):
         if output.contains(location) or (location.contains(output) and find_store(location)):
-            raise Refused(
-                f"The output {output} overlaps {location}, which this run reads. Choose another."
-            )
+            raise Refused(f"The output {output} overlaps the input {location}. Choose another.")
 
 
 def is_named_like_a_file(location: Location) -> bool:
@@ -106,8 +104,8 @@ class Input:
     shape: Shape | None
     load: Callable[[], tuple[Source, Summary | None]]
     surveyed: Counter[Size] | None = None
-    photos: tuple[int, int] = (0, 0)
-    """These count the photos that were searched for faces, and those that had none."""
+    counts: dict[str, Any] = field(default_factory=dict)
+    """If its faces were found in photos, these are the fields of its summary that count those."""
     summary: Summary | None = None
     """It says how the ingest went, once it is done."""
 
@@ -121,7 +119,8 @@ class Input:
 
     @cached_property
     def faces(self) -> Source:
-        source, self.summary = self.load()
+        source, summary = self.load()
+        self.summary = summary and replace(summary, **self.counts)
         return source
 
     @property
@@ -181,7 +180,7 @@ class Opener(ExitStack):
         # Deleted files are kept only for the sake of a result. A bank must not learn from them,
         # and they must not come back once their result has been deleted too.
         is_copy = role != "input" or not (groups.read_attributes(self.output) or {}).get("created")
-        spec, counts = IngestSpec(subjects=self.subjects), (0, 0)
+        spec, counts = IngestSpec(subjects=self.subjects), {}
         faces = self._claim_side_store(role, "faces")
         listing = self.enter_context(list_input(given, faces))
         if finder:

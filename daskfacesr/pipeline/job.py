@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import assign_folds
@@ -97,7 +99,7 @@ class Job:
             options: dict[str, Any] = {"prune": self.prune, "finder": self.finder}
             options["learning_scale"] = model.recipe.scale if is_scored else None
             faces = self.opener.open(self.input, "input", intake, **options)
-            _check_input(faces, model, simulate=is_scored)
+            check_input(faces.sizes, faces, model, simulate=is_scored)
             self.opener.shared["input"] = faces
         return self.faces
 
@@ -123,9 +125,8 @@ class Job:
         step = replace(step, carried=carried, subjects=spec.subjects)
         prune = self.prune or self.leave_one_out  # its result is of the bank as it is now
         self.output.require(spec)
-        mirror = Mirror(
-            self.output, self.faces, step, prune, settings=spec.settings(), **attributes
-        )
+        attributes["settings"] = spec.settings()
+        mirror = Mirror(self.output, self.faces, step, prune, **attributes)
         if self.fit and self.leave_one_out:
             check = partial(self.output.require, self.make_spec())
             return self._sum_up(leave_each_out(mirror, self.fit.bank, self._folds, check))
@@ -194,24 +195,18 @@ class Job:
         return replace(spec, **{key: getattr(was, key) for key in names})
 
     def _sum_up(self, summary: Summary) -> Summary:
-        summary = replace(summary, bank_failed=self.model.bank_failed if self.fit else 0)
-        if "kept" in (table := Store.open(self.output.location, self.output.kind)).schema.columns:
-            summary = replace(summary, kept=int(table.column("kept").sum()))
+        kept = Store.open(self.output.location, self.output.kind).columns("kept").get("kept", 0)
+        bank_failed = self.model.bank_failed if self.fit else 0
+        summary = replace(summary, kept=int(np.sum(kept)), bank_failed=bank_failed)
         if not (ingested := self.faces.summary):
             return summary
-        return replace(
-            summary,
-            vanished=summary.vanished + ingested.vanished,
-            unreadable=ingested.unreadable,
-            stale=summary.stale + ingested.stale,
-            photos=self.faces.photos[0],
-            photos_without_faces=self.faces.photos[1],
-        )
+        names = "vanished", "unreadable", "stale", "photos", "photos_without_faces"
+        return replace(summary, **{n: getattr(summary, n) + getattr(ingested, n) for n in names})
 
 
-def _check_input(what: Input, model: Model, *, simulate: bool) -> None:
+def check_input(sizes: Counter[Size], what: Input, model: Model, *, simulate: bool) -> None:
     """Refuse an input if the model cannot take half of it. A smaller part fails face by face."""
-    sizes, large, scale = what.sizes, model.large_size, model.recipe.scale
+    large, scale = model.large_size, model.recipe.scale
     if not large or not sizes.total():
         return
     small = large.reduced(scale)
@@ -224,21 +219,16 @@ def _check_input(what: Input, model: Model, *, simulate: bool) -> None:
     if 2 * unfit.total() < sizes.total():
         return
     size = unfit.most_common(1)[0][0]
-    if simulate:
-        way_out = (
-            "To restore them as they are, leave out --simulate."
-            if model.output_size(size)
-            else f"Bring large faces to that size with jobs.ingest --size {large}."
-        )
-        raise Refused(
-            f"{what} holds {size} faces, but --simulate with this model takes {large}.\n{way_out}"
-        )
-    way_out = (
-        "To degrade them first and score the result, add --simulate."
-        if is_truth(size)
-        else "The ready model takes any size: leave out --bank and --model."
-    )
-    raise Refused(f"{what} holds {size} faces, but this model takes {model.takes}.\n{way_out}")
+    if simulate and model.output_size(size):
+        way_out = "To restore them as they are, leave out --simulate."
+    elif simulate:
+        way_out = f"Bring them to that size with jobs.ingest --size {large}."
+    elif is_truth(size):
+        way_out = "To degrade them first and score the result, add --simulate."
+    else:
+        way_out = "The ready model takes any size: leave out --bank and --model."
+    wanted = f"is scored on {large}" if simulate else f"takes {model.takes}"
+    raise Refused(f"{what} holds {size} faces, but this model {wanted}.\n{way_out}")
 
 
 def check_mode(
@@ -251,8 +241,6 @@ def check_mode(
     if folds is not None and folds < 2:
         raise Refused(f"--folds is {folds}. Give 2 or more.")
     if leave_one_out and (extra := given + ["--simulate"] * simulate):
-        raise Refused(
-            f"--leave-one-out uses the input as the bank and scores it. Leave out {extra[0]}."
-        )
+        raise Refused(f"--leave-one-out scores the input, as its own bank. Leave out {extra[0]}.")
     if len(given) > 1:
         raise Refused("--bank and --model each choose the model. Give one of them.")

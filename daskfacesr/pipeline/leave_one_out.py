@@ -17,7 +17,6 @@ from daskfacesr.cluster import Crashed, Stopwatch, explain_crash
 from daskfacesr.console import show_progress
 from daskfacesr.errors import RunFailed
 from daskfacesr.imaging.arrays import Array, Faces
-from daskfacesr.io.location import Location
 from daskfacesr.io.source import Source
 from daskfacesr.methods.method import Pairs, Restored
 from daskfacesr.models.model import Model
@@ -28,36 +27,23 @@ from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.store import Store
 
 
-@dataclass(frozen=True)
 class HeldOutFolds:
-    store: Store
+    def __init__(self, store: Store) -> None:
+        self.store, self.folder = store, store.book.folder / f"folds-{store.book.store_id}"
 
     def put(self, fold: int, **arrays: Array) -> None:
         self.store.require_visible()
         content = io.BytesIO()
         np.savez(content, allow_pickle=False, **arrays)
-        self._file(fold).write(content.getvalue())
+        (self.folder / f"{fold}.npz").write(content.getvalue())
 
     def get(self, fold: int) -> dict[str, Array] | None:
         """Return a fold's arrays, or None if its file is missing or fails its checksums."""
         try:
-            with np.load(io.BytesIO(self._file(fold).read())) as archive:
+            with np.load(io.BytesIO((self.folder / f"{fold}.npz").read())) as archive:
                 return dict(archive)
         except (FileNotFoundError, zipfile.BadZipFile, ValueError, EOFError):
             return None
-
-    def count(self) -> int:
-        return len(self._folder.children())
-
-    def remove(self) -> None:
-        self._folder.remove()
-
-    @property
-    def _folder(self) -> Location:
-        return self.store.book.folder / f"folds-{self.store.book.store_id}"
-
-    def _file(self, fold: int) -> Location:
-        return self._folder / f"{fold}.npz"
 
 
 def leave_each_out(
@@ -84,7 +70,7 @@ def leave_each_out(
     # A whole chunk at a time, so that it reads each fold's file once.
     stand_in = partial(_look_up, bank.rows, folds, kept)
     summary = mirror.fill(replace(step, stand_in=stand_in, batch_bytes=1 << 62))
-    kept.remove()
+    kept.folder.remove()
     return summary
 
 

@@ -77,9 +77,8 @@ class Output:
     def conflict(self, what: str) -> None:
         """Refuse, or with --overwrite start afresh."""
         if self.overwrite is Overwrite.NO:
-            raise Refused(
-                f"{self.location} {what}.\nChoose another output, or add --overwrite to replace it."
-            )
+            way_out = "Choose another output, or add --overwrite to replace it."
+            raise Refused(f"{self.location} {what}.\n{way_out}")
         self.earlier = None
 
     def create_or_resize(
@@ -119,9 +118,8 @@ class Output:
         The attribute `prefix` holds all that was ever added, so that a result can follow its input.
         """
         attributes["prefix"] = folder + (table.attributes.get("prefix") or "")
-        self.earlier = self._rebuild(
-            table, table.schema, table.chunk_size, None, **attributes
-        ).attributes
+        renamed = self._rebuild(table, table.schema, table.chunk_size, None, **attributes)
+        self.earlier = renamed.attributes
 
     def _rebuild(
         self, table: Store, schema: Schema, chunk_size: int, order: Array | None, **attributes: Any

@@ -131,11 +131,8 @@ class Restore:
 
     @property
     def _own_columns(self) -> dict[str, str]:
-        wanted = {
-            "kept": self._is_of_photos or "kept" in self.model.columns,
-            "scale": self.by_scale,
-        }
-        return {name: "uint8" for name, is_wanted in wanted.items() if is_wanted}
+        kept = {"kept": "uint8"} if self._is_of_photos or "kept" in self.model.columns else {}
+        return kept | ({"scale": "uint8"} if self.by_scale else {})
 
     def _read(self, item: InputChunk) -> Rows:
         found = item.part.content[item.within]
@@ -166,11 +163,10 @@ class Restore:
             columns["kept"] = np.zeros(count, np.uint8)
         if self.by_scale:
             columns["scale"] = _choose_scales(found)
-        wanted = found.ok
         if self.model.recipe.method.faces_only and "crop_x" in columns:
-            unplaced = wanted & np.isnan(_locate_faces(columns, 1).landmarks).any(axis=(1, 2))
-            columns["status"][unplaced], wanted = _NO_LANDMARKS, wanted & ~unplaced
-        for step, positions, faces in self._group(found, wanted, columns.get("scale")):
+            unplaced = np.isnan(_locate_faces(columns, 1).landmarks).any(axis=(1, 2))
+            columns["status"][found.ok & unplaced] = _NO_LANDMARKS
+        for step, positions, faces in self._group(Rows(found.images, columns)):
             if not step.output_size(size := Size.of(faces)):
                 columns["status"][positions] = step._explain_refusal(size)
                 continue
@@ -191,18 +187,14 @@ class Restore:
                 images = [self._frame(found, row, image) for row, image in enumerate(images)]
         return columns, images
 
-    def _group(
-        self, found: Rows, wanted: Array, scales: Array | None
-    ) -> Iterator[tuple["Restore", Array, Faces]]:
+    def _group(self, found: Rows) -> Iterator[tuple["Restore", Array, Faces]]:
         """Yield the faces of each scale and shape, with the step for them and their positions."""
-        groups = [
-            (replace(self, model=m), wanted & (scales == s)) for s, m in self.by_scale.items()
-        ]
-        for step, mask in groups or [(self, wanted)]:
+        for scale, model in (self.by_scale or {0: self.model}).items():
+            mask = found.ok & (found.columns.get("scale", 0) == scale)
             if len(positions := np.flatnonzero(mask)):
                 chosen = found if mask.all() else found[positions]
                 for group, faces in group_by_shape(chosen.images):
-                    yield step, positions[group], faces
+                    yield replace(self, model=model), positions[group], faces
 
     def _restore_and_score(
         self, faces: Faces, known: Columns, rows: Array, watch: Stopwatch

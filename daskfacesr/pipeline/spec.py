@@ -71,13 +71,9 @@ class ModelSpec(Spec):
             # revision another. The command is the same, and the stored model goes on.
             defaults = asdict(make_method(self.method, {}))
             is_older = earlier.revision < self.revision
-            was = {
-                name: value
-                if value == defaults[name] and (is_older or name not in earlier.parameters)
-                else earlier.parameters.get(name, defaults[name])
-                for name, value in self.parameters.items()
-            }
-            earlier = replace(earlier, parameters=was)
+            was = {name: earlier.parameters.get(name, defaults[name]) for name in self.parameters}
+            left_alone = {k: v for k, v in self.parameters.items() if is_older and v == defaults[k]}
+            earlier = replace(earlier, parameters=was | left_alone)
         return super().describe_conflict(earlier, [*ignoring, *self.UNCOMPARED])
 
 

@@ -1,10 +1,16 @@
-"""How a run ended."""
+"""How far a run is, and how it ended."""
 
+import time
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import nan
+from typing import NamedTuple
 
-from daskfacesr.console import log, log_lines, pluralize
+from daskfacesr.cluster import Cluster
+from daskfacesr.console import log, log_lines, pluralize, show_progress
 from daskfacesr.errors import SOME_FACES_FAILED
+from daskfacesr.io.location import Location
+from daskfacesr.store.receipts import Tally
 
 _UNLIKE, _LITTLE_TRUST = 1.8, 0.5
 
@@ -81,10 +87,8 @@ def describe_scores(means: dict[str, float], method: str) -> list[str]:
             f"  {'bicubic':14} {means['psnr_bicubic']:7.3f}  {means.get('ssim_bicubic', nan):.4f}",
         ]
     if "consistency" in means:
-        lines.append(
-            f"  Reduced again, results are {means['consistency']:.2f} grey levels from their "
-            "inputs (RMS)."
-        )
+        levels = f"{means['consistency']:.2f} grey levels"
+        lines.append(f"  Reduced again, results are {levels} from their inputs (RMS).")
     if means.get("trust", 1) < _LITTLE_TRUST:
         lines.append(
             f"These faces are unlike the bank's (mean trust {means['trust']:.2f}), so they come "
@@ -107,3 +111,33 @@ def describe_failures(failed: int, failures: list[list[str]], unit: str = "face"
     if failed > len(failures):
         lines.append("  The others are in the status array, and in the metrics.csv of an export.")
     return lines
+
+
+class Stage(NamedTuple):
+    """One stage of a job, which has `total` faces or photos to write to `output`."""
+
+    label: str
+    output: Location
+    total: int
+    unit: str
+    cluster: Cluster
+
+    def track(self, done: Mapping[int, Tally], tallies: Iterable[tuple[int, Tally]]) -> Summary:
+        """Show the progress of the chunks in `tallies`, here and on the dashboard, and sum up."""
+        (label, output, total, unit, cluster), tally, new = self, Tally.of(done), {}
+        cluster.scale_for(total - tally.faces)
+
+        def read_gauges() -> dict[str, float]:
+            counts = {"faces_total": total, "faces_done": tally.ok, "faces_failed": tally.failed}
+            return counts | ({"mean_psnr": tally.means["psnr"]} if "psnr" in tally.means else {})
+
+        began, gauges = time.monotonic(), cluster.publish_gauges(label, output.name, read_gauges)
+        with gauges, show_progress(label, total, unit, tally.faces) as show:
+            for index, each in tallies:
+                new[index] = each
+                tally += each
+                show(tally.faces)
+        seconds, tally = time.monotonic() - began, Tally.of({**done, **new})
+        computed = [each.computed for each in new.values() if each.computed]
+        counts = tally.faces, tally.failed, len(computed)
+        return Summary(output.url, *counts, seconds, tally.means, sum(computed), tally.failures)

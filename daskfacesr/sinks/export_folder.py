@@ -9,9 +9,8 @@ import io
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import compress
 
 import pandas as pd
@@ -31,26 +30,22 @@ _TRACE = re.compile(rf"(lease|{SPOOL}|[0-9a-f]{{32}}|\d{{20}}-.*)\Z")
 _OUR_HEADER = re.compile(rb"name,subject,status,(.*,)?file\r\n")
 
 
-@dataclass(frozen=True)
 class ExportFolder:
-    location: Location
-
-    @property
-    def work(self) -> Location:
-        """The sub-folder for the lease, notes and temporary files. A finished export has none."""
-        return self.location / UNFINISHED
+    def __init__(self, location: Location) -> None:
+        self.location, self.work = location, location / UNFINISHED
+        """`work` holds the lease, notes and temporary files. A finished export has none."""
 
     @property
     def is_unfinished(self) -> bool:
         marked = (self.work / UNFINISHED_MARK).exists()
-        return marked or migrations.is_export_in_progress(self.work)
+        return marked or self.read(f"{UNFINISHED}/README.txt") == migrations.UNFINISHED_EXPORT
 
-    def require_apart(self, inputs: Iterable[Location]) -> None:
+    def require_apart(self, inputs: Iterable[Location | None]) -> None:
         """Refuse a folder that is one of the inputs, or lies in a store."""
         to = self.location
         if to.is_file():
             raise Refused(f"{to} is a file. Choose another folder.")
-        for place in filter(lambda place: place.contains(to), inputs):
+        for place in (place for place in inputs if place and place.contains(to)):
             if to.contains(place) or any((place / name).is_file() for name in ZARR_MARKERS):
                 raise _explain_originals(place)
         is_anothers = not self.is_unfinished and not all(map(_TRACE.match, self.work.children()))
@@ -68,9 +63,7 @@ class ExportFolder:
             for given in filter(lambda given: given.contains(place), below):
                 raise _explain_originals(given)
             if not self.location.contains(place):
-                raise Refused(
-                    f"{place} is a link that leaves {self.location}. Choose a new folder."
-                )
+                raise Refused(f"{place} is a link that leaves the export. Choose a new folder.")
             if place.is_local and place.is_file():
                 raise Refused(f"{place} is a file, where a folder is needed. Choose a new folder.")
 
@@ -121,20 +114,17 @@ class ExportFolder:
         """Return the record, with all that an interrupted export had written since."""
         notes = [f"{UNFINISHED}/{name}" for name in self.work.children()]
         done = [note for note in notes if note.endswith(".json")]
-        parts = self.location.map(self.read_note, [MANIFEST, *done])
+        parts = [*map(Manifest.decode, self.location.map(self.read, [MANIFEST, *done]))]
         files = pd.concat([part.files for part in parts])
         finished = {note.removesuffix(".json") for note in done}
         for note in notes:
             # The task was cut short, so only its files can say how far it came.
             if note.endswith(".pending") and note.rpartition("-")[0] not in finished:
-                pending = self.read_note(note).files
+                pending = Manifest.decode(self.read(note)).files
                 files = pd.concat([files, pending[self.find_ours(pending)]])
         if not (export_ids := [part.export_id for part in parts if part.export_id]):
             return self._read_metrics().update()
         return Manifest(files, export_ids[0], min(part.format for part in parts)).update()
-
-    def read_note(self, name: str) -> Manifest:
-        return Manifest.decode(self.read(name))
 
     def find_ours(self, files: pd.DataFrame) -> pd.Series:
         """Say of each recorded file whether it is there, just as it was written."""
@@ -158,6 +148,10 @@ class ExportFolder:
         info = (file := self.location / name).info()
         is_as_long = info.get("type") == "file" and info["size"] == size
         return is_as_long and measure(file.read()) == (size, crc)
+
+    def find_stale(self, tables: Mapping[str, bytes]) -> list[str]:
+        """Return the names of the files that do not have this content."""
+        return [name for name, content in tables.items() if not self.holds(name, *measure(content))]
 
     def write(self, name: str, content: bytes, writer: str, modified: float | None = None) -> None:
         """Write a file whole or not at all. Each `writer` has a folder of its own to do that in."""

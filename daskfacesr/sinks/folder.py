@@ -20,7 +20,7 @@ class FolderSink(Sink):
         metrics, rows = metrics_of(self.store), np.arange(self.store.count)
         names = face_files(metrics, ENCODINGS[self.format].suffix)
         task = rows // self.store.chunk_size
-        files = make_index(names, self.hash_faces(metrics), task=task, row=rows)
+        files = make_index(names, self.hash_faces(), task=task, row=rows)
         metrics["file"] = strings(names)
         return Plan(files[metrics["file"] != ""], metrics, metrics)
 

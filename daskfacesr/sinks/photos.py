@@ -75,11 +75,6 @@ class PhotoSink(Sink):
             raise Refused(f"{beside} is missing. Keep it beside its result, or {_AGAIN}.")
         self.photos = Store.open_finished(beside, "photos")
         self._last: dict[Any, RestoredPhoto] = {}
-        self.models = {
-            scale: model
-            for scale, model in self.models.items()
-            if not (model.large_size or model.recipe.method.faces_only)
-        }
 
     def list_origins(self) -> list[Location]:
         return [*list_origins(self.store), *list_origins(self.photos)]
@@ -91,8 +86,10 @@ class PhotoSink(Sink):
         self.reader = listing.reader
         originals = {file.name: file for file in iter_files(listing.files)}
 
-        known = self.photos.columns("name", "status", *_PHOTO_COLUMNS)
-        names, formats = known["name"].tolist(), self._choose_formats()
+        known = self.photos.columns("name", "status", "encoding", *_PHOTO_COLUMNS)
+        names = known["name"].tolist()
+        formats = [own or "png" for own in known.pop("encoding", [""] * len(names))]
+        formats = formats if self.format == SAME_FORMAT else [self.format] * len(names)
         files = face_files(known, list(map(self._choose_suffix, names, formats)))
         sizes = list(map(Size, known["height"].tolist(), known["width"].tolist()))
         scales = [auto_scale(size) if self.spec.auto_scale else self.spec.scale for size in sizes]
@@ -139,7 +136,9 @@ class PhotoSink(Sink):
         pixels = {face.row: self.images[face.row] for face in sorted(faces)}
         windows = [_find_window(face, pixels[face.row], scale, before) for face in faces]
 
-        model = self.models.get(scale) or ready_model(scale).with_options(self.spec.strength)
+        model = self.models.get(scale)
+        if not model or model.large_size or model.recipe.method.faces_only:
+            model = ready_model(scale).with_options(self.spec.strength)
         after = model(before[None])[0]
         after = after.copy() if np.may_share_memory(after, before) else after
         for face, window in zip(faces, windows, strict=True):
@@ -147,18 +146,9 @@ class PhotoSink(Sink):
         return RestoredPhoto(before, after, read_metadata(content, self.metadata, scale, sidecar))
 
     def encode(self, photo: Any, restored: RestoredPhoto) -> Rendered:
-        return Rendered(
-            encode(restored.after, photo.format, restored.metadata),
-            None if self.metadata == "none" else photo.original.modified,
-            _NO_LOCATION if restored.metadata.location_left_out else "",
-        )
-
-    def _choose_formats(self) -> list[str]:
-        if self.format != SAME_FORMAT:
-            return [self.format] * self.photos.count
-        if "encoding" not in self.photos.schema.columns:
-            return ["png"] * self.photos.count
-        return [format or "png" for format in self.photos.column("encoding").tolist()]
+        date = None if self.metadata == "none" else photo.original.modified
+        remark = _NO_LOCATION if restored.metadata.location_left_out else ""
+        return Rendered(encode(restored.after, photo.format, restored.metadata), date, remark)
 
     def _choose_suffix(self, name: str, format: str) -> str:
         """With `same`, a photo that keeps its format keeps its spelling too, as in .JPEG."""

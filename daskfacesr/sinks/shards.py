@@ -13,7 +13,6 @@ from daskfacesr.io.files import version_of
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import OK
 from daskfacesr.sinks.sink import Plan, Rendered, Sink
-from daskfacesr.store.arrays import SHAPE_COLUMNS
 from daskfacesr.store.metrics_table import metrics_json, metrics_of
 
 SHARD_BYTES = 128 << 20
@@ -28,9 +27,8 @@ class ShardSink(Sink):
 
     def plan(self, work: Location) -> Plan:
         store, metrics = self.store, metrics_of(self.store)
-        rows, versions = np.flatnonzero(metrics["status"] == OK), self.hash_faces(metrics)
-        shapes = store.shape or list(store.columns(*SHAPE_COLUMNS).values())
-        sizes = np.broadcast_to(np.prod(shapes, axis=0, dtype=int), store.count) + _BYTES_OF_HEADERS
+        rows, versions = np.flatnonzero(metrics["status"] == OK), self.hash_faces()
+        sizes = store.row_bytes() + _BYTES_OF_HEADERS
         shards = pd.Series(rows).groupby((sizes.cumsum() - sizes)[rows] // SHARD_BYTES)
         file_of_row, files = np.full(store.count, "", object), []
         for task, (_, members) in enumerate(shards):
@@ -50,12 +48,9 @@ class ShardSink(Sink):
         with tarfile.open(fileobj=(shard := io.BytesIO()), mode="w") as tar:
             for row, line in zip(file.rows, lines, strict=True):
                 # Names cannot be keys, since WebDataset ends a key at its first dot.
-                _add(tar, f"{row:09}{suffix}", encode(self.images[row], self.format))
-                _add(tar, f"{row:09}.json", line)
+                image = encode(self.images[row], self.format)
+                for end, content in (suffix, image), (".json", line):
+                    member = tarfile.TarInfo(f"{row:09}{end}")
+                    member.size = len(content)
+                    tar.addfile(member, io.BytesIO(content))
         return Rendered(shard.getvalue())
-
-
-def _add(tar: tarfile.TarFile, name: str, content: bytes) -> None:
-    member = tarfile.TarInfo(name)
-    member.size = len(content)
-    tar.addfile(member, io.BytesIO(content))

@@ -86,11 +86,10 @@ class Sink(ABC):
         """Return the stores and the originals that the export comes from."""
         return list_origins(self.store)
 
-    def hash_faces(self, metrics: Columns) -> Array:
+    def hash_faces(self) -> Array:
         """Return a number for each row of the store that changes whenever its pixels do."""
         # Within one store, a face follows from its input and its box.
-        numbers = {name: metrics[name] for name in ("x", "y", "width", "height") if name in metrics}
-        facts = pd.DataFrame(numbers | self.store.columns("source_crc"), copy=False)
+        facts = pd.DataFrame(self.store.columns("x", "y", "width", "height", "source_crc"))
         hashes = pd.util.hash_pandas_object(facts, index=False).to_numpy()
         return hashes.view(np.int64) ^ version_of(self.store.book.store_id)
 

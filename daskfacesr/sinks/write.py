@@ -17,13 +17,12 @@ from daskfacesr.console import log, pluralize
 from daskfacesr.errors import BadImage, Refused
 from daskfacesr.io.decode import decode
 from daskfacesr.io.location import Location
-from daskfacesr.io.manifest import MANIFEST, UNFINISHED, Manifest, measure, measure_files
+from daskfacesr.io.manifest import MANIFEST, UNFINISHED, Manifest, measure_files
 from daskfacesr.io.source import OK, Columns
 from daskfacesr.pipeline.diff import diff, make_index
-from daskfacesr.pipeline.fill import track_progress
-from daskfacesr.pipeline.summary import Summary
+from daskfacesr.pipeline.summary import Stage, Summary
 from daskfacesr.sinks.export_folder import UNMEASURED, ExportFolder, explain_in_the_way
-from daskfacesr.sinks.sink import Plan, Rendered, Sink
+from daskfacesr.sinks.sink import SAME_FORMAT, Plan, Rendered, Sink
 from daskfacesr.store.receipts import Tally
 
 _REMOVALS_A_TASK = 1000
@@ -38,6 +37,9 @@ class Export(NamedTuple):
     sink: type[Sink]
     format: str
     metadata: str
+
+    def choose_format(self, own: str) -> str:
+        return own if self.format == SAME_FORMAT else self.format
 
 
 def write_export(sink: Sink, folder: ExportFolder, cluster: Cluster) -> Summary:
@@ -91,7 +93,7 @@ class FileWriter:
         """Put the files on record and only then write them, so that a kill leaves none unknown."""
         note = f"{UNFINISHED}/{self.run}-{task}.json"
         # Dask runs a finished task again when the worker that held its result dies.
-        if len(earlier := self.folder.read_note(note).files) == len(files):
+        if len(earlier := Manifest.decode(self.folder.read(note)).files) == len(files):
             return _Written(earlier, {}, set())
         made, failures = self._render(files)
         contents = (file.content for file in made.values())
@@ -133,23 +135,28 @@ def _update(sink: Sink, folder: ExportFolder, cluster: Cluster, plan: Plan) -> S
     tables, writer = sink.tables(plan), FileWriter(sink, folder)
     adopted, todo, obsolete = _compare(writer, cluster, plan, stored, tables)
     is_current = stored.format == 3 and adopted.empty and todo.empty and obsolete.empty
-    if is_current and not folder.is_unfinished and not _find_stale(folder, tables):
+    if is_current and not folder.is_unfinished and not folder.find_stale(tables):
         return _write_files(writer, cluster, plan, todo)[0]
 
     cluster.require_reachable()
     manifest = Manifest(stored.files, sink.export_id).update(adopted)
     writer = replace(writer, run=folder.begin(manifest))
-    folder.location.map(folder.remove, _find_stale(folder, tables))
+    folder.location.map(folder.remove, folder.find_stale(tables))
     summary, written, failures = _write_files(writer, cluster, plan, todo)
     # After a change of format, a file stays until its successor is there.
-    failed_stems = {_cut_suffix(name) for name in failures}
-    obsolete = obsolete[~obsolete["name"].map(_cut_suffix).isin(failed_stems)]
-    _remove_files(writer, cluster, obsolete)
+    failed = {name.rpartition(".")[0] for name in failures}
+    obsolete = obsolete[~obsolete["name"].map(lambda name: name.rpartition(".")[0]).isin(failed)]
+    tasks = dict(iter(obsolete.groupby(np.arange(len(obsolete)) // _REMOVALS_A_TASK)))
+    if left := [*chain(*cluster.map_all("remove-files", writer.remove, tasks).values())]:
+        some = pluralize(len(left), "file"), ", ".join(left[:5])
+        log.warning(
+            "Left %s that the export no longer needs, since somebody changed them: %s", *some
+        )
 
     if failures:
         items, metrics = _fail(plan.items, failures), _fail(plan.metrics, failures)
         tables = sink.tables(Plan(plan.files, items, metrics))
-    folder.location.map(folder.remove, stale_tables := _find_stale(folder, tables))
+    folder.location.map(folder.remove, stale_tables := folder.find_stale(tables))
     manifest = manifest.update(*written, measure_files(make_index([*tables]), tables.values()))
     kept = manifest.files[~manifest.files["name"].isin(obsolete["name"])]
     folder.write(MANIFEST, Manifest(kept, sink.export_id).encode(), writer.run)
@@ -165,7 +172,7 @@ def _compare(
     folder, stored, overwrite = writer.folder, manifest.files, cluster.options.overwrite
     for name in compress(tables, folder.find_existing(tables)):
         is_ours = folder.find_ours(stored[stored["name"] == name]).any()
-        if not (is_ours or folder.holds(name, *measure(tables[name]))):
+        if not is_ours and folder.find_stale({name: tables[name]}):
             raise explain_in_the_way(folder.location / name)
     changes = diff(plan.files, stored)
     obsolete = changes.vanished[~changes.vanished["name"].isin(tables)]
@@ -215,25 +222,11 @@ def _write_files(
 
     if 0 < len(todo) < (total := len(plan.files)):
         log.info("%s of %s already done.", f"{total - len(todo):,}", pluralize(total, "file"))
-    to, unit = writer.folder.location, f"{writer.sink.unit}s"
-    summary = track_progress("export", to, len(position), unit, {-1: count(-1)}, write(), cluster)
+    stage = Stage("export", writer.folder.location, len(position), f"{writer.sink.unit}s", cluster)
+    summary = stage.track({-1: count(-1)}, write())
     for remark in sorted(remarks - {""}):
         log.info("%s", remark)
     return summary, written, failures
-
-
-def _remove_files(writer: FileWriter, cluster: Cluster, files: pd.DataFrame) -> None:
-    tasks = dict(iter(files.groupby(np.arange(len(files)) // _REMOVALS_A_TASK)))
-    if left := [*chain(*cluster.map_all("remove-files", writer.remove, tasks).values())]:
-        log.warning(
-            "Left %s that the export no longer needs, but that somebody has changed: %s",
-            pluralize(len(left), "file"),
-            ", ".join(left[:5]),
-        )
-
-
-def _find_stale(folder: ExportFolder, tables: Mapping[str, bytes]) -> list[str]:
-    return [name for name, content in tables.items() if not folder.holds(name, *measure(content))]
 
 
 def _fail(columns: Columns, failures: Mapping[str, str]) -> Columns:
@@ -248,18 +241,12 @@ def _fail(columns: Columns, failures: Mapping[str, str]) -> Columns:
     return columns | {"status": status, "file": files}
 
 
-def _cut_suffix(name: str) -> str:
-    return name.rpartition(".")[0]
-
-
 def _is_same(rendered: Rendered | None, content: bytes, by_pixels: bool) -> bool:
-    if not rendered:
-        return False
     with suppress(BadImage):
-        if by_pixels:  # an earlier version had other encoders
+        if rendered and by_pixels:  # an earlier version had other encoders
             new, old = (decode(each, keep_alpha=True) for each in (rendered.content, content))
             return np.array_equal(new, old)
-    return rendered.content == content
+    return bool(rendered and rendered.content == content)
 
 
 def _explain_other_export(file: Location) -> Refused:

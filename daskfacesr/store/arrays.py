@@ -89,7 +89,8 @@ class Schema:
     def blank(self, count: int, names: Iterable[str] | None = None) -> Columns:
         """Return these columns, or all of them, with their fill value in each of `count` rows."""
         kinds = {name: "T" if kind == TEXT else kind for name, kind in self.columns.items()}
-        return {name: np.full(count, self.fill_value(name), kinds[name]) for name in names or kinds}
+        names = kinds if names is None else names
+        return {name: np.full(count, self.fill_value(name), kinds[name]) for name in names}
 
 
 def cap_chunk_size(chunk_size: int, row_bytes: Array) -> int:

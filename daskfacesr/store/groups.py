@@ -33,9 +33,7 @@ def read_attributes(location: Location) -> Attributes | None:
     except (FileNotFoundError, NotADirectoryError, KeyError, TypeError):
         return None
     except ValueError:
-        raise Refused(
-            f"{location}/zarr.json is damaged. Restore it, or delete the store."
-        ) from None
+        raise Refused(f"{location}/zarr.json is damaged. Restore it, or start anew.") from None
     if "daskfacesr_version" not in attributes:
         return None
     # xarray copies our attributes to any subset that it saves, but not the receipts.
@@ -110,21 +108,14 @@ def clear(location: Location, kind: str, members: Sequence[str]) -> Attributes:
                 (location / member).remove()
         for name in set((location / BOOKKEEPING).children()) - {*_BEFORE_THE_ROOT}:
             (location / BOOKKEEPING / name).remove()
-    identity = {
-        "kind": kind,
-        "format_version": FORMAT_VERSION,
-        "daskfacesr_version": __version__,
-        "store_id": uuid.uuid4().hex,
-        "members": list(members),
-        "created": False,
-    }
+    versions = {"format_version": FORMAT_VERSION, "daskfacesr_version": __version__}
+    identity: Attributes = {"kind": kind, **versions, "store_id": uuid.uuid4().hex}
+    identity |= {"members": list(members), "created": False}
     write_metadata(location, identity, {})
     return identity
 
 
-def write_metadata(
-    location: Location, attributes: Attributes, members: Mapping[str, Mapping[str, Any]]
-) -> None:
+def write_metadata(location: Location, attributes: Attributes, members: Mapping[str, Any]) -> None:
     """Write the zarr.json of each member that has changed, and the root's last."""
 
     def write(folder: Location, metadata: Mapping[str, Any]) -> None:

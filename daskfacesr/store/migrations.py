@@ -6,11 +6,12 @@ held bare weights. They are put in a graph by ONNX text, so that opening one nee
 
 from typing import Any
 
-from daskfacesr.io.location import Location
 from daskfacesr.methods.method import Arrays
 from daskfacesr.methods.network.graph import GraphWriter
 from daskfacesr.methods.network.running import INPUT, as_arrays
 
+UNFINISHED_EXPORT = b"Run the same jobs.export command again to finish.\n"
+"""What the README.txt of an unfinished export said."""
 _BY_MEMBER = ("head", "position", "body", "body_bias", "gate", "mirror", "tail", "tail_bias")
 _FIXED = ("enlarge_rows", "enlarge_columns", "reduce_rows", "reduce_columns")
 _MIRROR = [-1], [-(2**31)], [3], [-1]
@@ -22,11 +23,6 @@ def upgrade_attributes(attributes: dict[str, Any]) -> dict[str, Any]:
     if attributes["kind"] == "model":
         return attributes | {"from_format_1": True}
     return attributes | {"columns": {}}
-
-
-def is_export_in_progress(work: Location) -> bool:
-    note = work / "README.txt"
-    return note.is_file() and note.read() == b"Run the same jobs.export command again to finish.\n"
 
 
 def upgrade_net(arrays: Arrays) -> Arrays:

@@ -7,7 +7,6 @@ are whole, and from then on whoever next writes to the store finishes moving the
 import json
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from daskfacesr.io.location import Location
 from daskfacesr.store.groups import BOOKKEEPING
@@ -15,11 +14,11 @@ from daskfacesr.store.groups import BOOKKEEPING
 _WHOLE, _OBSOLETE = "whole", "obsolete"
 
 
-@dataclass(frozen=True)
 class Staging:
-    store: Location
-    subject: str = ""
-    """What is being replaced: a chunk's number, or a word for more. Empty means anything."""
+    """`subject` is what is replaced: a chunk's number, or a word for more. Empty means anything."""
+
+    def __init__(self, store: Location, subject: str = "") -> None:
+        self.store, self._folder = store, store / f"{BOOKKEEPING}/staged/{subject}".rstrip("/")
 
     def begin(self) -> Location:
         """Return a new folder, in which to lay out files as they will be in the store."""
@@ -41,10 +40,6 @@ class Staging:
     def clear(self) -> None:
         self.finish()
         self._folder.remove()
-
-    @property
-    def _folder(self) -> Location:
-        return self.store / f"{BOOKKEEPING}/staged/{self.subject}".rstrip("/")
 
     def _move(self, staged: Location) -> None:
         names = set(staged.sizes()) - {_WHOLE}

@@ -132,7 +132,7 @@ class Store(Source):
             name: self.arrays.read(name, index, count)
             if self.arrays.key(name, index) in receipt.sizes
             else self.schema.blank(count, [name])[name]
-            for name in names or self.schema.columns
+            for name in (self.schema.columns if names is None else names)
         }
 
     def chunk_pixels(self, receipt: Receipt) -> Array:
@@ -150,15 +150,9 @@ class Store(Source):
         pairs = zip(pixels, map(_to_shape, shapes), strict=True)
         return Rows([np.ndarray(shape, np.uint8, content) for content, shape in pairs], columns)
 
-    def is_intact(self, receipt: Receipt) -> bool:
-        try:
-            self.chunk(receipt)
-        except DamagedChunk:
-            return False
-        return True
-
     def columns(self, *names: str) -> Columns:
-        """Read whole columns. Rows that are not done have the fill value."""
+        """Read whichever of these columns it has. Rows that are not done have the fill value."""
+        names = tuple(name for name in names if name in self.schema.columns)
         found, receipts = self.schema.blank(self.count, names), list(self.receipts.values())
         try:
             parts = self.location.map(lambda one: self.chunk_columns(one, names), receipts)
