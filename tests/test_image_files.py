@@ -238,6 +238,17 @@ def test_a_phones_200_megapixels_are_within_the_limit():
     assert read_header(io.BytesIO(png(16_320, 12_240, 8, 2, []))).size == (12_240, 16_320)
     jpeg = saved(PREVIEW, "jpeg").replace(b"\x08\0\x0c\0\x0a", b"\x08\x30\0\x40\0")
     assert read_header(io.BytesIO(jpeg)).size == (12_288, 16_384)
+    with pytest.raises(BadImage, match="oversized"):
+        decode(jpeg.replace(b"\x08\x30\0\x40\0", b"\x08\x40\0\x40\0"))
+
+
+@pytest.mark.parametrize("format", ["jpeg", "webp", "gif", "bmp", "tiff", "png", "avif"])
+def test_pillows_own_limit_refuses_no_format(format, monkeypatch):
+    content = saved(PREVIEW, format)
+    expected = decode(content)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert np.array_equal(decode(content), expected)
+    assert Image.MAX_IMAGE_PIXELS == 10
 
 
 def test_a_jpegs_header_is_found_behind_long_metadata():

@@ -7,7 +7,7 @@ import struct
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from pkgutil import resolve_name
@@ -34,6 +34,7 @@ _PNG_METADATA = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf", b"tEXt", 
 _HEIF_CODES = ("color_primaries", "transfer_characteristics", "matrix_coefficients")
 _TIFF_CHANNELS = {"MINISWHITE": 1, "MINISBLACK": 1, "PALETTE": 1, "RGB": 3, "SEPARATED": 4}
 _MOST_TIFF_PAGES = 10_000  # a damaged chain of pages may never end
+_OVERSIZED = f"oversized: more than {LARGEST_PHOTO_PIXELS // 10**6} megapixels"
 _PILLOW_LIMIT_LOCK = threading.Lock()
 # These remark on harmless oddities, and Python would print each remark.
 for _library in "imagecodecs", "tifffile":
@@ -75,7 +76,7 @@ class ImageFile(NamedTuple):
         Transparency goes over white. With `keep_alpha`, a picture that has any is (H, W, 4).
         """
         with _reporting_damage():
-            values, alpha = self.read(), None
+            values, alpha = _allow_large_photo(self.read), None
             if values.shape[:2] != self.stored_size:
                 raise ValueError(f"its header says {self.stored_size}, its pixels do not")
             if values.shape[2:] in ((2,), (4,)):
@@ -100,9 +101,9 @@ def open_image(content: bytes, sidecar: bytes = b"") -> ImageFile:
         names = ", ".join(format.name for format in FORMATS)
         raise BadImage(f"not a {names} image; save it as one of those" if content else "empty file")
     with _reporting_damage():
-        image = format.open(content)
+        image = _allow_large_photo(format.open, content)
     if image.size.pixels > LARGEST_PHOTO_PIXELS:
-        raise TooManyPixels(f"oversized: more than {LARGEST_PHOTO_PIXELS // 10**6} megapixels")
+        raise TooManyPixels(_OVERSIZED)
     if min(image.size) < 1:
         raise BadImage("truncated or damaged: it has no pixels")
     return image._replace(orientation=_find_turn(None, sidecar) or image.orientation)
@@ -194,27 +195,28 @@ def _describe(image: Any, content: bytes) -> ImageFile:
 def _read_with_pillow(header: Any, content: bytes) -> Array:
     mode = "RGBA" if header.has_transparency_data else "L" if header.mode in ("1", "L") else "RGB"
     is_native = header.mode in (mode, "CMYK", "LA") or header.mode[0] in "IF"
-    is_huge = header.width * header.height > 150_000_000
-    file: Any
-    with (
-        _lifting_pillows_limit() if is_huge else nullcontext(),
-        iio.imopen(content, "r", plugin="pillow") as file,
-    ):
+    try:
+        file: Any = iio.imopen(content, "r", plugin="pillow")
+    except OSError as error:  # imageio hides Pillow's own error
+        raise error.__cause__ or error from None
+    with file:
         with suppress(Exception):  # bad EXIF raises only once, so let that be here
             file.metadata(index=header.tell())
-        values = file.read(
-            index=header.tell(), mode=None if is_native else mode, writeable_output=False
-        )
+        wanted = None if is_native else mode
+        values = file.read(index=header.tell(), mode=wanted, writeable_output=False)
     return cmyk_to_srgb(values, header.info.get("icc_profile")) if header.mode == "CMYK" else values
 
 
-@contextmanager
-def _lifting_pillows_limit() -> Iterator[None]:
-    """Let Pillow open a phone's 200 megapixels. `open_image` has applied our own limit."""
-    with _PILLOW_LIMIT_LOCK:
-        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+def _allow_large_photo(read: Callable[..., Any], *arguments: Any) -> Any:
+    """Try again under our own limit if Pillow's, which is under a phone's 200 megapixels, bites."""
+    with suppress(Image.DecompressionBombError):
+        return read(*arguments)
+    with _PILLOW_LIMIT_LOCK:  # Pillow refuses twice this many
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, LARGEST_PHOTO_PIXELS // 2
         try:
-            yield
+            return read(*arguments)
+        except Image.DecompressionBombError:
+            raise TooManyPixels(_OVERSIZED) from None
         finally:
             Image.MAX_IMAGE_PIXELS = limit
 
