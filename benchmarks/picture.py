@@ -12,8 +12,8 @@ from PIL import Image
 from benchmarks.reductions import pillow_bicubic
 from benchmarks.sheet import Panel, contact_sheet
 from benchmarks.wear import enlarged, grainy, printed
+from daskfacesr.api import demo
 from daskfacesr.imaging.arrays import Faces
-from daskfacesr.io import samples
 from daskfacesr.models.ready import ready_model
 
 
@@ -25,14 +25,14 @@ def make_panel(title: str, given: Faces, credit: str) -> Panel:
 @click.command(help=__doc__)
 @click.argument("file", type=click.Path(path_type=Path))
 def main(file: Path) -> None:
-    real = np.array([Image.open(path).convert("RGB") for path in samples.orl_files()["test"][::24]])
-    first, second = (Image.fromarray(head) for head in samples.read_portraits().values())
+    real = np.array([Image.open(path).convert("RGB") for path in demo.orl_files()["test"][::24]])
+    first, second = (Image.fromarray(head) for head in demo.read_portraits().values())
     panels = [
         make_panel("Real photos of 1992 to 1994, x2", real, "AT&T Laboratories Cambridge"),
         make_panel(
             "Enlarged from a quarter; printed",
             np.array([enlarged(first), printed(second, 2.5)]),
-            samples.PORTRAITS_CREDIT,
+            demo.PORTRAITS_CREDIT,
         ),
         make_panel("With grain", np.array([grainy(first), grainy(second)]), ""),
     ]

@@ -5,14 +5,14 @@ from typing import Any
 import click
 
 from daskfacesr.imaging.degrade import DEGRADATIONS
-from daskfacesr.models.recipe import DEFAULTS
 from daskfacesr.options import DEFAULT_PATIENCE
 
 
 def option(usage: str, help: str, *names: str, **settings: Any) -> click.Option:
-    """Make an option from its usage, such as `--bank BANK`. One that takes no value is a flag."""
+    """Make an option from its usage: `--flag`, `--one VALUE`, or `--repeatable VALUE...`."""
     name, _, value = usage.partition(" ")
     settings |= {"metavar": value} if value else {"is_flag": True}
+    settings.setdefault("multiple", value.endswith("..."))
     return click.Option([name, *names], help=help, **settings)
 
 
@@ -22,7 +22,7 @@ def parse_pairs(ctx: click.Context, option: click.Parameter, given: list[str]) -
     for key, equals, value in (pair.partition("=") for pair in given):
         # A later parameter replaces an earlier one, but a repeated label would lose a row.
         if not equals or (key in pairs and option.name != "parameters"):
-            raise click.BadParameter(f"give {key!r} once, as {option.metavar}.")
+            raise click.BadParameter(f"give {key!r} once, as {str(option.metavar).rstrip('.')}.")
         pairs[key] = value
     return pairs
 
@@ -37,25 +37,16 @@ GROUPS = {
     "Model": [
         option("--bank BANK", "Large faces to fit on. The model is saved beside the output."),
         option("--model MODEL", "A model that `fit` saved, or anybody's FILE.onnx."),
+        option("--method NAME", "See below. Default: residue.", multiple=True, callback=_take_one),
         option(
-            "--method NAME",
-            f"See below. Default with a bank: {DEFAULTS['method']}.",
-            multiple=True,
-            callback=_take_one,
-        ),
-        option(
-            "--set KEY=VALUE",
-            "Set a parameter of the method, or how an ONNX file is fed. Repeatable.",
+            "--set KEY=VALUE...",
+            "Set a parameter of the method, or how an ONNX file is fed.",
             "parameters",
-            multiple=True,
             callback=parse_pairs,
         ),
         option("--scale N", "1, 2, 3, 4 or 8. Default: 4, or the model's own.", type=int),
         option("--strength 0..1", "Blend with plain enlargement. Default: 1.", type=float),
-        option(
-            "--degradation NAME",
-            f"{', '.join(DEGRADATIONS)}. Default: mixed, for input of unknown origin.",
-        ),
+        option("--degradation NAME", f"{', '.join(DEGRADATIONS)}. Default: mixed, for any input."),
         option("--seed N", "For noise, augmentation and training. Default: 0.", type=int),
     ],
     "Finding faces": [
@@ -70,17 +61,12 @@ GROUPS = {
         option("--folds K", "Leave people out in K groups, not one by one.", type=int),
         option(
             "--subjects REGEX",
-            "Its first group, found in a file's relative name, is the person. Default: the "
-            "sub-folder, else the image.",
+            "Its first group, in a file's relative name, is the person. Default: its sub-folder.",
         ),
         option("--convention NAME", "What is scored: luminance (default), matlab-y or rgb."),
         option("--border PIXELS", "Leave this border out of the scores.", type=int),
         option("--identity FILE.onnx", "Also score the distance under this face embedding."),
-        option(
-            "--score lpips-vgg[=FILE]",
-            "Also score by LPIPS, with VGG16 from the model hub or FILE.",
-            multiple=True,
-        ),
+        option("--score lpips-vgg[=FILE]...", "Also LPIPS, with VGG16 from the model hub or FILE."),
     ],
     "Output": [
         option("--size WxH", "Give all restored faces this size, as one RGB array."),

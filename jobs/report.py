@@ -15,7 +15,7 @@ from jobs._options import option
         "-o",
         default="report.html",
     ),
-    option("--face NAME", "A face for the figure. Repeatable. Default: five.", multiple=True),
+    option("--face NAME...", "A face for the figure. Default: five."),
 )
 @click.argument("results", metavar="RESULT...", nargs=-1, required=True)
 def main(results: tuple[str, ...], output: str, face: tuple[str, ...], overwrite: bool) -> int:

@@ -10,7 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from daskfacesr.imaging.arrays import Array, Faces, Size
-from daskfacesr.methods.network.examples import add_noise, compress, draw_crop, reduce_at_random
+from daskfacesr.methods.network.enlarger_training import (
+    add_noise,
+    compress,
+    draw_crop,
+    reduce_at_random,
+)
 from daskfacesr.methods.network.modules import tensor
 from daskfacesr.methods.network.trainer import Schedule
 from recipes.modules import Assessor

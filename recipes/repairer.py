@@ -13,7 +13,7 @@ from torch.nn import functional
 from daskfacesr.evaluate.lpips import LPIPS
 from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.methods.network.blind import CELL
-from daskfacesr.methods.network.examples import draw_crop
+from daskfacesr.methods.network.enlarger_training import draw_crop
 from daskfacesr.methods.network.modules import tensor
 from daskfacesr.methods.network.trainer import Loss, Schedule
 from recipes.modules import Repairer

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from daskfacesr.imaging.arrays import Array
 from daskfacesr.imaging.resample import to_uint8
-from daskfacesr.methods.network.examples import add_noise, compress, sharpen
+from daskfacesr.methods.network.enlarger_training import add_noise, compress, sharpen
 
 _FILTER = Image.Resampling
 _REDUCERS = [_FILTER.BICUBIC] * 4 + [_FILTER.BOX, _FILTER.BILINEAR, _FILTER.LANCZOS] * 2

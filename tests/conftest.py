@@ -8,9 +8,9 @@ from PIL import Image
 from threadpoolctl import threadpool_limits
 
 import daskfacesr
+from daskfacesr.api.demo import orl_files
 from daskfacesr.console import log
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.io.samples import orl_files
 from tests.processes import Processes
 from tests.samples import write_array
 

@@ -14,7 +14,7 @@ from daskfacesr.pipeline.fill import Filler
 from daskfacesr.pipeline.leave_one_out import HeldOutFolds
 from daskfacesr.sinks import ExportFolder
 from daskfacesr.sinks.write import FileWriter
-from daskfacesr.store.chunk_writer import ChunkWriter
+from daskfacesr.store.store import ChunkWriter
 
 HELD_FROM = 3
 current = threading.local()

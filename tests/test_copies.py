@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from daskfacesr.api.demo import orl_files
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.copies import copied, number_photos, signatures
 from daskfacesr.evaluate.subjects import assign_folds
 from daskfacesr.imaging.arrays import strings
-from daskfacesr.io.samples import orl_files
 
 
 @pytest.fixture(scope="module")

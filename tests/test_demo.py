@@ -5,9 +5,9 @@ from click.testing import CliRunner
 from PIL import Image
 
 import daskfacesr
+from daskfacesr.api import demo
 from daskfacesr.api.demo import run_demo
 from daskfacesr.errors import Refused
-from daskfacesr.io import samples
 from jobs.hallucinate import main
 
 
@@ -44,7 +44,7 @@ def test_somebody_elses_folder_is_left_alone(tmp_path):
 
 
 def test_missing_portraits_are_refused_with_what_to_install(monkeypatch, tmp_path):
-    monkeypatch.setattr(samples, "find_spec", lambda package: None)
+    monkeypatch.setattr(demo, "find_spec", lambda package: None)
     with pytest.raises(Refused, match=r"\[demo\]"):
         run_demo()
     assert not any(tmp_path.iterdir())

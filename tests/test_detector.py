@@ -27,8 +27,7 @@ from daskfacesr.imaging.boxes import (
     turn_boxes,
     turn_points,
 )
-from daskfacesr.models.detector import Detector
-from daskfacesr.models.yunet import STRIDES, YuNet
+from daskfacesr.models.detector import STRIDES, Detector, YuNet
 from tests.scenes import HEAD, HEAD_LANDMARKS, scene
 
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 import daskfacesr
 from daskfacesr import Refused
-from daskfacesr.io.file_names import file_names
+from daskfacesr.io.manifest import file_names
 from daskfacesr.sinks import shards
 from tests.samples import modified, read, tinted, write_folder
 from tests.test_image_files import saved

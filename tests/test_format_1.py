@@ -58,7 +58,7 @@ def test_the_command_that_fitted_a_model_finds_it_done(here):
     for method in METHODS.split():
         parameters = {"steps": 20, "channels": 4, "blocks": 2} if method == "net" else {}
         model = daskfacesr.fit(faces(12, 0), f"{method}.zarr", method=method, parameters=parameters)
-        assert model.recipe.revision == 1
+        assert model.settings()["revision"] == 1
 
 
 def test_face_stores_and_results_open_whole_and_stay_as_they_are(here):

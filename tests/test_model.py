@@ -22,8 +22,7 @@ from daskfacesr.methods import method
 from daskfacesr.methods.method import Hints, Method, Pairs, parameter
 from daskfacesr.methods.residue import Residue
 from daskfacesr.models import model as models
-from daskfacesr.models.model import Model
-from daskfacesr.models.recipe import Recipe
+from daskfacesr.models.model import Model, Recipe
 from tests.samples import farthest, tinted
 
 

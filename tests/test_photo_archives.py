@@ -22,7 +22,7 @@ STORES = "out.photos.zarr", "out.input.zarr", "out.zarr"
 # Runs the command, and dies just before a store's second receipt, or an export's third file.
 KILLING = """
 import itertools, os, runpy, signal, sys
-from daskfacesr.store.chunk_writer import ChunkWriter
+from daskfacesr.store.store import ChunkWriter
 from daskfacesr.sinks import ExportFolder
 
 output, calls = sys.argv.pop(1), itertools.count(1)

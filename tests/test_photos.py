@@ -297,7 +297,7 @@ def test_simulate_scores_only_the_large_faces(photos):
 
 
 def test_a_fit_learns_from_the_large_faces_and_its_model_restores_photos(photos, monkeypatch):
-    monkeypatch.setattr("daskfacesr.models.adapt._TRIALS", 2)
+    monkeypatch.setattr("daskfacesr.models.ready._TRIALS", 2)
     monkeypatch.setattr("daskfacesr.methods.network.enlarger_training._EXPORT_CROPS", 4)
     boxes = large_faces(photos, 4)
     quick = {"steps": 1, "batch": 1}

@@ -11,16 +11,15 @@ from PIL import Image
 from skimage import data
 
 from benchmarks.reductions import REDUCTIONS, bicubic, gains, pillow_bicubic, sharpened
+from daskfacesr.api.demo import orl_files
 from daskfacesr.errors import Refused
-from daskfacesr.io.samples import orl_files
 from daskfacesr.methods.network import running, trainer
 from daskfacesr.methods.network.export import read_weights, to_onnx
 from daskfacesr.methods.network.modules import Enlarger, tensor
 from daskfacesr.methods.network.running import PORTRAIT_REACH
 from daskfacesr.methods.portrait import as_picture, read_ready
-from daskfacesr.models.adapt import adapt
-from daskfacesr.models.ready import ready_model
-from daskfacesr.models.recipe import Recipe
+from daskfacesr.models.model import Recipe
+from daskfacesr.models.ready import adapt, ready_model
 from recipes.modules import Repairer
 from tests.samples import farthest
 
@@ -143,7 +142,7 @@ def archive(bank):
 
 @pytest.fixture(autouse=True)
 def _judge_fits_on_few_examples(monkeypatch):
-    monkeypatch.setattr("daskfacesr.models.adapt._TRIALS", 12)
+    monkeypatch.setattr("daskfacesr.models.ready._TRIALS", 12)
     monkeypatch.setattr("daskfacesr.methods.network.enlarger_training._EXPORT_CROPS", 16)
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 
 import daskfacesr
 from daskfacesr import Refused
-from daskfacesr.evaluate.intervals import interval_by_person
+from daskfacesr.evaluate.subjects import interval_by_person
 from daskfacesr.reporting.page import draw_curves, draw_histogram
 from tests.samples import modified, read, write_array, write_folder
 

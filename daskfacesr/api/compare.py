@@ -12,16 +12,14 @@ from daskfacesr.console import log
 from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.evaluate.scores import Score, Scoring
 from daskfacesr.evaluate.subjects import require_match
-from daskfacesr.imaging.arrays import Size
-from daskfacesr.imaging.fingerprint import hash_bytes
+from daskfacesr.imaging.arrays import Size, hash_bytes
 from daskfacesr.io.location import Location, PathLike, read_file
 from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
 from daskfacesr.methods.network.engine import os
 from daskfacesr.methods.network.running import NetworkMethod
-from daskfacesr.models.model import Model
+from daskfacesr.models.model import DEFAULTS, Model, Recipe
 from daskfacesr.models.ready import READY, ready_model
-from daskfacesr.models.recipe import DEFAULTS, Recipe
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.choose_model import choose_model, is_fitted
 from daskfacesr.pipeline.compare import Compete, Partners, Shrink

@@ -8,8 +8,7 @@ from daskfacesr.cluster import Cluster
 from daskfacesr.errors import reword_errors
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.methods.method import Method
-from daskfacesr.models.model import Model
-from daskfacesr.models.recipe import Recipe
+from daskfacesr.models.model import Model, Recipe
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.fitting import Fit, claim_model, open_bank

@@ -1,11 +1,13 @@
 """Restoring faces in bulk, under a simulated degradation, or leaving each person out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from daskfacesr.api.runner import run_job
-from daskfacesr.console import log, log_lines
+from daskfacesr.api.trial import Trial
+from daskfacesr.cluster import Cluster
+from daskfacesr.console import forecast_job, log, log_lines
 from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.evaluate.scores import Score, Scoring
 from daskfacesr.imaging.arrays import parse_size
@@ -14,16 +16,25 @@ from daskfacesr.io.location import Location, PathLike, read_file
 from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
 from daskfacesr.methods.outside import Outside
-from daskfacesr.models.model import Model
-from daskfacesr.models.recipe import Recipe
+from daskfacesr.models.model import Model, Recipe
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.choose_model import choose_model, require_own_recipe
 from daskfacesr.pipeline.detect import Finder
-from daskfacesr.pipeline.inputs import input_root, is_files, parse_input, require_apart
+from daskfacesr.pipeline.inputs import Opener, input_root, is_files, parse_input, require_apart
 from daskfacesr.pipeline.job import Job, check_mode
+from daskfacesr.pipeline.output import Output, Overwrite
 from daskfacesr.pipeline.restore import Restore
 from daskfacesr.pipeline.summary import Summary, describe_faces, describe_scores
-from daskfacesr.sinks import Export, ExportFolder, FolderSink, PhotoSink, check_options
+from daskfacesr.sinks import (
+    Export,
+    ExportFolder,
+    FolderSink,
+    PhotoSink,
+    check_options,
+    write_export,
+)
+from daskfacesr.sinks.photos import require_pasteable
+from daskfacesr.store.store import Store
 
 
 @reword_errors()
@@ -156,3 +167,48 @@ def hallucinate(
         is_outside = isinstance(used := chosen.recipe.method, Outside)
         log_lines(describe_scores(summary.means, chosen.bank_name if is_outside else used.name))
     return summary
+
+
+def run_job(
+    make_job: Callable[..., Job],
+    to: Location,
+    export: Export | None,
+    subjects: str | None,
+    options: RunOptions,
+    dry_run: bool,
+) -> Summary:
+    """Bring the result at `to` and its export up to date, or say what that would take.
+
+    `make_job` is given those fields of a Job that need a cluster or a lease.
+    """
+    with Cluster(options) as cluster, Opener(to, cluster, subjects) as opener:
+        if options.overwrite and export and export.folder.is_unfinished:
+            opener.overwrite = Overwrite.IF_DIFFERENT
+        unclaimed = partial(Output, overwrite=opener.overwrite, cluster=cluster)
+        output = (unclaimed if dry_run else opener.claim)(to, "result")
+        opener.overwrite = output.overwrite
+        job = make_job(output=output, opener=opener)
+        trial = Trial(job, export)
+        if trial.has_photos:
+            require_pasteable(job.make_spec())
+        if dry_run:
+            return trial.report()
+        opener.before_reading = trial.check_files
+        with forecast_job(trial.estimate_stages):
+            job.plan()
+            if not is_files(job.input):
+                trial.use_array(job.faces.faces)
+                trial.require_room()
+            summary = job.run()
+            opener.close()  # the stores stay, whatever becomes of the export
+            summary.log_problems("picture" if trial.has_page else "face")
+            if not export:
+                return summary
+            models = job.step.by_scale or {job.model.recipe.scale: job.model}
+            more = {"models": models} if trial.has_photos else {}
+            result = Store.open_finished(to, "result")
+            sink = export.sink(result, export.format, export.metadata, **more)
+            written = write_export(sink, export.folder, cluster)
+    if written.failures != summary.failures or written.failed != summary.failed:
+        written.log_problems("exported file")
+    return replace(summary, export_failed=written.failed)

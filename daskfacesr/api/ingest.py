@@ -12,7 +12,7 @@ from daskfacesr.io.tables import read_landmarks
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.ingest import FilePlan, list_input, plan_one_size, want_landmarks
 from daskfacesr.pipeline.inputs import Opener, is_files, parse_input, require_apart
-from daskfacesr.pipeline.spec import IngestSpec
+from daskfacesr.pipeline.output import IngestSpec
 from daskfacesr.pipeline.summary import Summary
 
 ALIGNED_SIZE = "100x120"

@@ -12,7 +12,7 @@ from daskfacesr.io.location import Location, PathLike
 from daskfacesr.io.source import LazyImages
 from daskfacesr.models.model import Model
 from daskfacesr.pipeline.choose_model import choose_model
-from daskfacesr.store.metrics_table import metrics_of
+from daskfacesr.sinks.sink import metrics_of
 from daskfacesr.store.store import Store, find_store
 
 

@@ -9,10 +9,15 @@ from daskfacesr.errors import Refused, reword_errors
 from daskfacesr.io.listing import find_root, is_pattern
 from daskfacesr.io.location import ZARR_MARKERS, Location, PathLike
 from daskfacesr.reporting.figure import draw_figure
-from daskfacesr.reporting.latex import format_latex
 from daskfacesr.reporting.page import format_html
 from daskfacesr.reporting.results import Result, Row, group_results
-from daskfacesr.reporting.tables import SIGNATURE, format_csv, format_markdown, format_terminal
+from daskfacesr.reporting.tables import (
+    SIGNATURE,
+    format_csv,
+    format_latex,
+    format_markdown,
+    format_terminal,
+)
 from daskfacesr.store import groups
 
 _TEXTS = {"html": format_html, "csv": format_csv, "tex": format_latex, "md": format_markdown}

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from daskfacesr.api.runner import run_job
+from daskfacesr.api.hallucinate import run_job
 from daskfacesr.console import format_bytes, log, pluralize
 from daskfacesr.errors import Refused, reword_errors
-from daskfacesr.io.file_names import PAGE
 from daskfacesr.io.location import Location, PathLike
+from daskfacesr.io.manifest import PAGE
 from daskfacesr.options import RunOptions
 from daskfacesr.pipeline.choose_model import choose_auto_models, choose_model, is_fitted
 from daskfacesr.pipeline.detect import Finder

@@ -26,10 +26,10 @@ from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.imaging.boxes import auto_scale, is_large
 from daskfacesr.io.decode import has_image_suffix, open_image
 from daskfacesr.io.encode import encode, matching_encoding
-from daskfacesr.io.file_names import METRICS, PAGE
 from daskfacesr.io.files import File, FileReader, iter_files
 from daskfacesr.io.listing import list_files
 from daskfacesr.io.location import Location
+from daskfacesr.io.manifest import METRICS, PAGE
 from daskfacesr.io.source import OK, Rows, Source, label_rows
 from daskfacesr.io.tables import read_boxes
 from daskfacesr.models.ready import ready_model

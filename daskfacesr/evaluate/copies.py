@@ -12,6 +12,7 @@ import hashlib
 from functools import cache
 
 import numpy as np
+import scipy
 
 from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, map_batches, split_rows
 from daskfacesr.imaging.resample import bicubic, to_uint8
@@ -76,20 +77,15 @@ def number_photos(signatures: Array) -> Array:
 
 def join_linked(count: int, links: tuple[Array, Array]) -> Array:
     """Number `count` things by their first appearance, where linked ones share a number."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(len(links[0])), links), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
+    graph = scipy.sparse.coo_array((np.ones(len(links[0])), links), shape=(count, count))
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
 
 
 def _find_matches(signatures: Array, bank: Array) -> tuple[Array, Array]:
     """Return the rows of each pair that is one photo, found without setting all against all."""
-    from scipy.spatial import KDTree
-
     if not len(signatures) or not len(bank):
         return np.empty(0, int), np.empty(0, int)
-    tree = KDTree(bank[:, :_SPREAD], leafsize=32)
+    tree = scipy.spatial.KDTree(bank[:, :_SPREAD], leafsize=32)
     found = []
     for block in split_rows(len(signatures), 1024):
         batch = signatures[block]

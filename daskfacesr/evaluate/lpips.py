@@ -12,9 +12,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, scale_region, split_tiles
+from daskfacesr.imaging.arrays import (
+    Array,
+    Faces,
+    Size,
+    hash_bytes,
+    map_batches,
+    scale_region,
+    split_tiles,
+)
 from daskfacesr.imaging.color import as_rgb, split_alpha
-from daskfacesr.imaging.fingerprint import hash_bytes
 from daskfacesr.models.hub import download
 
 HUB_MODEL = "timm/vgg16.tv_in1k"

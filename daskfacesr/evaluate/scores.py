@@ -13,10 +13,9 @@ from daskfacesr.console import log
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.identity import load_embedding
 from daskfacesr.evaluate.metrics import psnr, ssim
-from daskfacesr.imaging.arrays import Array, Faces
+from daskfacesr.imaging.arrays import Array, Faces, hash_bytes
 from daskfacesr.imaging.boxes import LANDMARK_COLUMNS
 from daskfacesr.imaging.color import drop_alpha, luminance
-from daskfacesr.imaging.fingerprint import hash_bytes
 
 Score = Callable[[Faces, Faces], Array]
 """A function that gives a number for each of a batch of restored faces and their truths."""
@@ -40,9 +39,7 @@ def _load_lpips(vgg: str | None) -> Score:
 
         return LpipsScore(vgg)
     except ImportError as error:
-        raise Refused(
-            f"--score lpips-vgg needs {error.name}. Run pip install 'daskfacesr[lpips]'."
-        ) from error
+        raise Refused(f"LPIPS needs {error.name}. Run pip install '.[lpips]'.") from error
 
 
 SCORES = {
@@ -88,9 +85,8 @@ class Scoring:
 
     def __post_init__(self) -> None:
         if self.convention not in CONVENTIONS:
-            raise Refused(
-                f"--convention '{self.convention}' is unknown. Choose {', '.join(CONVENTIONS)}."
-            )
+            known = ", ".join(CONVENTIONS)
+            raise Refused(f"--convention '{self.convention}' is unknown. Choose {known}.")
         if not isinstance(self.border, Integral) or self.border < 0:
             raise Refused(f"--border is {self.border!r}. Give a whole number of pixels, 0 or more.")
         if self.identity is not None:
@@ -123,15 +119,10 @@ class Scoring:
 
     def settings(self) -> dict[str, Any]:
         """Return what a rerun must match, as plain values."""
-        return {
-            "convention": self.convention,
-            "border": int(self.border),
-            "identity": hash_bytes(self.identity) if self.identity else None,
-            "extra": sorted(
-                f"{name}={vars(score)['version']}" if name == "lpips_vgg" else name
-                for name, score in self.extra.items()
-            ),
-        }
+        version = getattr(self.extra.get("lpips_vgg"), "version", None)
+        extra = (f"{name}={version}" if name == "lpips_vgg" else name for name in self.extra)
+        rules = {"convention": self.convention, "border": int(self.border), "extra": sorted(extra)}
+        return rules | {"identity": hash_bytes(self.identity) if self.identity else None}
 
     def __call__(self, restored: Faces, truth: Faces) -> dict[str, Array]:
         """Return every score of one batch of equal-sized faces. Transparency is not scored."""

@@ -1,4 +1,4 @@
-"""Work out which person each face shows, and which people are left out together."""
+"""Work out which person each face shows, and leave out or resample whole people."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,9 @@ from daskfacesr.evaluate.copies import join_linked, number_photos
 from daskfacesr.imaging.arrays import Array, strings
 
 TAR_SUFFIXES = (".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz")
+Interval = tuple[float, float]
+
+_RESAMPLES, _MOST_GROUPS = 2000, 2000
 
 
 def compile_subjects(pattern: str | None) -> re.Pattern[str] | None:
@@ -20,9 +23,7 @@ def compile_subjects(pattern: str | None) -> re.Pattern[str] | None:
     try:
         compiled = re.compile(pattern)
     except re.error as error:
-        raise Refused(
-            f"--subjects '{pattern}' is not a regular expression: {error}. {example}"
-        ) from None
+        raise Refused(f"--subjects '{pattern}' is malformed: {error}. {example}") from None
     if not compiled.groups:
         raise Refused(f"--subjects '{pattern}' has no group in parentheses. {example}")
     return compiled
@@ -84,3 +85,20 @@ def assign_folds(subjects: Array, signatures: Array, folds: int | None) -> Array
             f"Say who is who with --subjects{', or lower --folds' if folds else ''}."
         )
     return person % (folds or people)
+
+
+def interval_by_person(values: Array, people: Array) -> Interval | None:
+    """Return a 95% bootstrap interval for the mean. `people` numbers each value's person.
+
+    One person's photos are drawn together. Fewer than two people give None.
+    """
+    everyone, person = np.unique(people, return_inverse=True)
+    if len(everyone) < 2:
+        return None
+    random = np.random.default_rng(0)
+    # Resampling random groups of whole people estimates the same spread, in bounded time.
+    groups = random.permutation(len(everyone))[person] % _MOST_GROUPS
+    sums, sizes = np.bincount(groups, values), np.bincount(groups)
+    draws = random.integers(len(sums), size=(_RESAMPLES, len(sums)))
+    low, high = np.percentile(sums[draws].sum(axis=1) / sizes[draws].sum(axis=1), [2.5, 97.5])
+    return float(low), float(high)

@@ -14,7 +14,7 @@ from PIL import Image
 
 from daskfacesr.errors import BadImage
 from daskfacesr.imaging.arrays import Array, Faces, Size
-from daskfacesr.imaging.resample import to_uint8
+from daskfacesr.imaging.resample import resize, to_uint8
 
 POINT_NAMES = ("left_eye", "right_eye", "mouth")
 TILT_SIDE = 48
@@ -50,7 +50,7 @@ def align(photo: Faces, landmarks: Array, size: Size) -> Faces:
 
     if (shrink := int(shortest // 4)) > 1:
         photo, to_photo = np.asarray(Image.fromarray(photo).reduce(shrink)), to_photo / shrink
-    return _warp(photo, to_photo, size, _BICUBIC)
+    return _warp(photo, to_photo, size, _BICUBIC, finer=1)
 
 
 def measure_tilt(face: Faces) -> float:
@@ -101,10 +101,10 @@ def restore_on_template(
     """
     size, square = Size(*face.shape[:2]), Size(side, side)
     large = size.enlarged(scale)
-    result = _resize(face, large, _BICUBIC).copy()
+    result = resize(face, large, _BICUBIC).copy()
     if np.isnan(landmarks).any():
         is_reduced, mask = max(size) > side, np.ones((1, 1), np.float32)
-        cut_out, put_back = partial(_resize, size=square), partial(_resize, size=large)
+        cut_out, put_back = partial(resize, size=square), partial(resize, size=large)
     else:
         zoom, shift = np.polyfit(side * TEMPLATE, landmarks @ [1, 1j], 1)
         is_reduced = abs(zoom) > 1
@@ -126,19 +126,13 @@ def restore_on_template(
     return result
 
 
-def _resize(image: Array, size: Size, kernel: Image.Resampling = _LANCZOS) -> Array:
-    return np.asarray(Image.fromarray(image).resize(size[::-1], kernel))
-
-
 def _turn(plane: Array, zoom: complex, shift: complex, size: Size) -> Array:
     """Return the float plane of `size` whose point p shows `zoom * p + shift`."""
     matrix = np.array([[zoom.real, -zoom.imag, shift.real], [zoom.imag, zoom.real, shift.imag]])
     return _warp(plane, matrix, size, _LANCZOS, finer=max(1, int(1 / abs(zoom))))
 
 
-def _warp(
-    image: Array, matrix: Array, size: Size, kernel: Image.Resampling, finer: int = 1
-) -> Array:
+def _warp(image: Array, matrix: Array, size: Size, kernel: Image.Resampling, finer: int) -> Array:
     """Return the image of `size` whose point (x, y) shows `matrix @ (x, y, 1)`, edges repeated.
 
     Pillow's own warp neither smooths nor enlarges well. So `kernel` first makes the image `finer`
@@ -147,9 +141,9 @@ def _warp(
     corners = matrix @ [[0, size.width] * 2, [0, 0, size.height, size.height], [1] * 4]
     columns, rows = (np.arange(int(axis.min()) - 4, int(axis.max()) + 5) for axis in corners)
     region = image.take(rows, 0, mode="clip").take(columns, 1, mode="clip")
-    fine = Image.fromarray(_resize(region, Size(len(rows), len(columns)).enlarged(finer), kernel))
+    fine = Image.fromarray(resize(region, Size(len(rows), len(columns)).enlarged(finer), kernel))
     denser = ceil(np.linalg.norm(matrix[:, :2], 2) - 1e-6)
     matrix = finer * np.column_stack([matrix[:, :2] / denser, matrix[:, 2] - (columns[0], rows[0])])
     dense = size.enlarged(denser)[::-1]
     warped = fine.transform(dense, Image.Transform.AFFINE, matrix.ravel().tolist(), _BICUBIC)
-    return _resize(np.asarray(warped), size, kernel)
+    return resize(np.asarray(warped), size, kernel)

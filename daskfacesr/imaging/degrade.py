@@ -3,21 +3,19 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-import imagecodecs
 import numpy as np
-from isal.isal_zlib import crc32
+from imagecodecs import jpeg8_decode, jpeg8_encode
 from PIL import Image
 
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches
+from daskfacesr.imaging.arrays import Array, Faces, Size, checksums
 from daskfacesr.imaging.color import luminance
-from daskfacesr.imaging.resample import BlockMean, Separable, Taps, bicubic_taps, to_uint8
+from daskfacesr.imaging.resample import BlockMean, Separable, Taps, bicubic_taps, resize, to_uint8
 
 SCALES = (2, 3, 4, 8)
 ANY_SIZE_SCALES = (1, *SCALES)
 """A model that takes any size can also restore an image without enlarging it."""
 DEGRADATIONS = ("mixed", "box", "gaussian", "subsample", "bicubic", "fei")
-_MIXED_PIXELS = 32 << 20
 _FILTERS = {
     Image.Resampling.BOX: 0.22,
     Image.Resampling.BILINEAR: 0.22,
@@ -96,23 +94,14 @@ class Degradation:
             return faces[:, :: self.scale, :: self.scale]
         if not self.is_noisy:
             return self.operator(Size.of(faces)).faces(faces)
-        return map_batches(self._mix, _MIXED_PIXELS // Size.of(faces).pixels, faces)
-
-    def _mix(self, faces: Faces) -> Faces:
-        """Reduce each face by a random filter, and damage it."""
         # Seeded by content, so a face's draws are the same in any chunk, store or call.
-        seeds = map(crc32, np.ascontiguousarray(luminance(faces)))
-        randoms = [np.random.default_rng([self.seed, seed]) for seed in seeds]
-        filters = np.cumsum([*_FILTERS.values()]).searchsorted([each.random() for each in randoms])
-        size = Size.of(faces).reduced(self.scale)
-        small = np.empty((len(faces), *size, *faces.shape[3:]), np.uint8)
-        for index, kernel in enumerate(_FILTERS):
-            if (rows := filters == index).any():
-                small[rows] = _resize(faces[rows], size, kernel)
-        return np.array(list(map(self._damage, small, randoms)))
+        randoms = (np.random.default_rng([self.seed, crc]) for crc in checksums(luminance(faces)))
+        return np.array(list(map(self._damage, faces, randoms)))
 
     def _damage(self, face: Faces, random: np.random.Generator) -> Faces:
-        """Perhaps sharpen or defocus one small face, add noise to it, and save it as a JPEG."""
+        """Reduce one face, and perhaps sharpen or defocus it, add noise, and save it as a JPEG."""
+        kernel = [*_FILTERS][np.cumsum([*_FILTERS.values()]).searchsorted(random.random())]
+        face = resize(face, Size(*face.shape[:2]).reduced(self.scale), kernel)
         noise, quality = None, None
         if random.random() < _NOISE_SHARE:
             noise = random.normal(0, random.uniform(0, _LARGEST_NOISE), face.shape[:2])
@@ -124,9 +113,7 @@ class Degradation:
             face = _refocus(face, random.uniform(*amounts))
         if noise is not None:
             face = to_uint8(face + (noise[..., None] if face.ndim == 3 else noise))
-        return (
-            imagecodecs.jpeg8_decode(imagecodecs.jpeg8_encode(face, quality)) if quality else face
-        )
+        return jpeg8_decode(jpeg8_encode(face, quality)) if quality else face
 
 
 @lru_cache(maxsize=32)
@@ -151,16 +138,6 @@ def _make_taps(name: str, scale: int, length: int) -> Array | Taps:
             return bicubic_taps(length, length // scale).matrix() @ zero_padded_mean
         case _:
             return bicubic_taps(length, length // scale)
-
-
-def _resize(faces: Faces, size: Size, kernel: Image.Resampling) -> Faces:
-    """Make each of Pillow's two passes over all the faces: the same pixels, in fewer calls."""
-    count, height, width, *channels = faces.shape
-    column = Image.fromarray(faces.reshape(count * height, width, *channels))
-    narrow = np.asarray(column.resize((size.width, count * height), kernel))
-    side_by_side = narrow.reshape(count, height, -1).swapaxes(0, 1).reshape(height, -1, *channels)
-    small = Image.fromarray(side_by_side).resize((count * size.width, size.height), kernel)
-    return np.asarray(small).reshape(size.height, count, size.width, *channels).swapaxes(0, 1)
 
 
 def _refocus(face: Faces, amount: float) -> Faces:

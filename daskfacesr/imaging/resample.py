@@ -5,9 +5,18 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from daskfacesr.caching import cached_property
-from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, map_batches, split_rows
+from daskfacesr.imaging.arrays import (
+    CACHED_PIXELS,
+    Array,
+    Faces,
+    Size,
+    map_batches,
+    split_rows,
+    split_tiles,
+)
 
 Bands = list[tuple[slice, slice, Array]]
 """A matrix without its zeros: output span, input span, and the float32 block between them."""
@@ -28,10 +37,6 @@ class Taps(NamedTuple):
     length: int
     """The number of input pixels."""
 
-    @classmethod
-    def of(cls, matrix: Array) -> "Taps":
-        return cls(np.indices(matrix.shape)[1], matrix, matrix.shape[1])
-
     def matrix(self) -> Array:
         """Return the filter with a row for each output, and a column for each input."""
         matrix, outputs = np.zeros((len(self.at), self.length)), np.arange(len(self.at))
@@ -48,6 +53,10 @@ class Taps(NamedTuple):
         blocks = Taps(within, self.weights, within.max() + 1).matrix().astype(np.float32)
         spans = zip(split_rows(len(at), height), lows.tolist(), highs.tolist(), strict=True)
         return [(to, slice(low, high), blocks[to, : max(0, high - low)]) for to, low, high in spans]
+
+
+def _as_taps(axis: Array | Taps) -> Taps:
+    return axis if isinstance(axis, Taps) else Taps(np.indices(axis.shape)[1], axis, axis.shape[1])
 
 
 def keys_taps(positions: Array, length: int, widen: float = 1.0) -> Taps:
@@ -92,9 +101,7 @@ class Separable:
     """
 
     def __init__(self, rows: Array | Taps, columns: Array | Taps) -> None:
-        self.row_taps, self.column_taps = (
-            axis if isinstance(axis, Taps) else Taps.of(axis) for axis in (rows, columns)
-        )
+        self.row_taps, self.column_taps = _as_taps(rows), _as_taps(columns)
         self.target = Size(len(self.row_taps.at), len(self.column_taps.at))
 
     @property
@@ -176,6 +183,11 @@ def bicubic(source: Size, target: Size) -> Separable:
     return Separable(*map(bicubic_taps, source, target))
 
 
+def resize(image: Array, size: Size, kernel: Image.Resampling = Image.Resampling.LANCZOS) -> Array:
+    """Resize one image with Pillow."""
+    return np.asarray(Image.fromarray(image).resize(size[::-1], kernel))
+
+
 def laplacian(faces: Faces) -> Array:
     """Sum each pixel's excess over its four neighbours, as a float32 row for each grey face."""
     # On the flattened stack, since NumPy is slow along lines as short as a small face's.
@@ -226,12 +238,9 @@ def _enlarge_in_bands(small: Faces, large: Size) -> Iterator[tuple[slice, Faces]
     if large.pixels <= _BAND_PIXELS or large != Size.of(small).enlarged(scale):
         yield slice(None), cover(small, large)
         return
-    for rows in split_rows(small.shape[1], _BAND_PIXELS // (scale * large.width)):
-        top = max(0, rows.start - _CUBIC_REACH)
-        band = small[:, top : rows.stop + _CUBIC_REACH]
-        band = cover(band, Size.of(band).enlarged(scale))
-        own = band[:, scale * (rows.start - top) : scale * (rows.stop - top)]
-        yield slice(scale * rows.start, scale * rows.stop), own
+    band = Size(_BAND_PIXELS // (scale * large.width), small.shape[2])
+    for read, keep, (rows, _) in split_tiles(Size.of(small), band, _CUBIC_REACH, scale):
+        yield rows, cover(part := small[:, *read], Size.of(part).enlarged(scale))[:, *keep]
 
 
 def add_own_detail(restored: Faces, faces: Faces, shares: Array, scale: int) -> Faces:

@@ -33,6 +33,8 @@ _XMP_ORIENTATION = re.compile(rb"tiff:Orientation\s*(?:=\s*[\"']|>)\s*([1-8])")
 _PNG_METADATA = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf", b"tEXt", b"zTXt", b"iTXt")
 _HEIF_CODES = ("color_primaries", "transfer_characteristics", "matrix_coefficients")
 _TIFF_CHANNELS = {"MINISWHITE": 1, "MINISBLACK": 1, "PALETTE": 1, "RGB": 3, "SEPARATED": 4}
+_TRANSPOSES = dict(enumerate(map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), 2))
+"""Pillow's turn for each of EXIF's orientations."""
 _MOST_TIFF_PAGES = 10_000  # a damaged chain of pages may never end
 _OVERSIZED = f"oversized: more than {LARGEST_PHOTO_PIXELS // 10**6} megapixels"
 _PILLOW_LIMIT_LOCK = threading.Lock()
@@ -123,6 +125,10 @@ def read_header(file: IO[bytes], sidecar: bytes = b"") -> ImageFile:
     return open_image(content + file.read(), sidecar)
 
 
+def drop_image_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if has_image_suffix(name) else name
+
+
 def has_image_suffix(name: str) -> bool:
     _, dot, suffix = name.rpartition(".")
     return bool(dot) and suffix.lower() in _SUFFIXES
@@ -142,14 +148,7 @@ def _reporting_damage() -> Iterator[None]:
 def _turn(pixels: Faces, orientation: int) -> Faces:
     if orientation == 1:
         return pixels
-    # NumPy moves a pixel much faster as one item than as three.
-    cells = np.ascontiguousarray(np.atleast_3d(pixels))
-    cells = cells.view(f"V{cells.shape[2]}")[..., 0]
-    cells = cells.T if orientation > 4 else cells
-    down = -1 if orientation in (3, 4, 7, 8) else 1
-    across = -1 if orientation in (2, 3, 6, 7) else 1
-    turned = cells[::down, ::across].copy()
-    return turned.view(np.uint8).reshape(*turned.shape, *pixels.shape[2:])
+    return np.asarray(Image.fromarray(pixels).transpose(_TRANSPOSES[orientation]))
 
 
 def _find_turn(tag: Any, xmp: bytes) -> int | None:
@@ -335,9 +334,8 @@ def _describe_tiff_page(page: Any, space: str, channels: int, content: bytes) ->
     # Uncompressed zeros are black, and may be meant.
     checked = read if page.compression == 1 else partial(damage.decode_unless_zero_filled, read)
     size, has_color = Size(page.imagelength, page.imagewidth), channels > 1 or space == "PALETTE"
-    return ImageFile(
-        partial(checked, content), size, has_color, has_alpha, 1, bits if is_plain else 8, profile
-    )
+    depth = bits if is_plain else 8
+    return ImageFile(partial(checked, content), size, has_color, has_alpha, 1, depth, profile)
 
 
 def _open_heif(opener: str, content: bytes) -> ImageFile:

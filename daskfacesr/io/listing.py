@@ -1,13 +1,16 @@
-"""List the files that a user has named: a folder, an image, archives, a pattern or some paths."""
+"""List the files that a user has named: a folder, an image, archives, a pattern or some paths.
+
+System files, side files, videos and our own output are not input, and are left out.
+"""
 
 import json
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from itertools import filterfalse
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -16,12 +19,27 @@ import pandas as pd
 
 from daskfacesr.console import pluralize
 from daskfacesr.errors import BadImage, Refused
-from daskfacesr.io import skipping
-from daskfacesr.io.archives import BadArchive, has_archive_suffix, list_members, looks_like_archive
 from daskfacesr.io.decode import has_image_suffix
-from daskfacesr.io.files import BROKEN_LINK, File, FileReader, faulty_file, printable, version_of
-from daskfacesr.io.location import Location
-from daskfacesr.io.manifest import MANIFEST, UNFINISHED, UNFINISHED_MARK, recorded_names
+from daskfacesr.io.files import (
+    BROKEN_LINK,
+    BadArchive,
+    Beat,
+    File,
+    FileReader,
+    faulty_file,
+    has_archive_suffix,
+    list_members,
+    looks_like_archive,
+    printable,
+    version_of,
+)
+from daskfacesr.io.location import ZARR_MARKERS, Location
+from daskfacesr.io.manifest import (
+    MANIFEST,
+    UNFINISHED,
+    UNFINISHED_MARK,
+    find_recorded,
+)
 
 Paths = Location | list[Location]
 Members = tuple[list[File], int]
@@ -33,6 +51,21 @@ _WILDCARD = re.compile(r"[*?\[]")
 # What the object stores and other fsspec systems call a file's date and version, the surest first.
 _DATE_FIELDS = ("mtime", "LastModified", "last_modified", "created")
 _VERSION_FIELDS = ("ETag", "etag", "CRC", *_DATE_FIELDS, "Last-Modified", "modify")
+# Hidden folders, and where Windows, macOS, Synology, QNAP, NetApp and fsck keep their own things.
+_SYSTEM_FOLDER = re.compile(
+    r"\.(?!\.\Z).+|__macosx|\$recycle\.bin|recycler|system volume information|lost\+found"
+    r"|network trash folder|[#@]recycle|[#~]snapshot|@recently-snapshot|@sharesnap|@eadir|@__thumb",
+    re.IGNORECASE,
+)
+_SYSTEM_FILE = re.compile(
+    r"\.(_.*|(trashed|pending)-.*|ds_store)|(eh)?thumbs\.db|desktop\.ini", re.IGNORECASE
+)
+_CAPTIONS = (".json", ".txt", ".parquet", ".cls", ".idx", ".aae")
+_ANNOTATION = re.compile(
+    r"[^.]*\..*\b(mask|seg|segmentation|parsing|label|depth|normal|alpha|matte)s?\.", re.IGNORECASE
+)
+_VIDEOS = "mp4 m4v mov avi mkv webm wmv flv mpg mpeg mts m2ts vob 3gp ogv mxf dv"
+_VIDEO_SUFFIXES = tuple(f".{suffix}" for suffix in _VIDEOS.split())
 
 
 class Listing(NamedTuple):
@@ -62,11 +95,11 @@ def list_files(
     plain tar has no directory, so the folder `cache` keeps its listing for the next call.
     """
     root, names = _parse_paths(given)
-    lister = _Lister(root, spool, cache, check_count)
+    lister = _Lister(FileReader(root, spool), cache, check_count)
     try:
         root.map(lister.add, names)
         if [file.name for file in lister.files] == [""] and not _is_archive(root, lister.files[0]):
-            lister, names = _Lister(root.parent, spool), [root.name]
+            lister, names = _Lister(FileReader(root.parent, spool), None, check_count), [root.name]
             lister.add(root.name)
         lister.add_companions(names)
         lister.drop_exported()
@@ -98,7 +131,7 @@ def _parse_paths(given: Paths) -> tuple[Location, list[str]]:
         while is_pattern(root) and root != root.parent:
             root = root.parent
         matches = [File(name, 0, name, 0) for name in root.glob(given.relative_to(root))]
-        if not (matches := skipping.drop_system_files(matches)[0]):
+        if not (matches := _drop_system_files(matches)[0]):
             raise Refused(f"Nothing matches {given}. Check the pattern.")
         return root, [file.name for file in matches]
     _require_exists(given)
@@ -131,18 +164,16 @@ def _is_archive(location: Location, file: File) -> bool:
     return looks_like_archive(location.read(0, min(512, file.size)))
 
 
-@dataclass
 class _Lister:
-    """This gathers the files below `root`. If that is remote, several threads add at once."""
+    """This gathers the files below a root. If that is remote, several threads add at once."""
 
-    root: Location
-    spool: Location
-    cache: Location | None = None
-    check_count: Callable[[int], object] = bool
-    files: list[File] = field(default_factory=list)
-    skipped: list[int] = field(default_factory=list)
-    unreadable: list[tuple[str, str]] = field(default_factory=list)
-    exported: set[str] = field(default_factory=set)
+    def __init__(self, reader: FileReader, cache: Location | None, check_count: Callable[..., Any]):
+        self.root, self._reader = reader.location, reader
+        self.cache, self.check_count = cache, check_count
+        self.files: list[File] = []
+        self.skipped: list[int] = []
+        self.unreadable: list[tuple[str, str]] = []
+        self.exported: set[str] = set()
 
     def add(self, name: str) -> None:
         """Add the file `name`, or all that is below the folder `name`."""
@@ -157,7 +188,7 @@ class _Lister:
         if info.get("type") == "file" and not any(below):
             return self._extend([_describe_remote(name, info)])
         found = [_describe_remote(inner, info) for inner, info in below.items() if inner]
-        kept, skipped = skipping.drop_system_files(found)
+        kept, skipped = _drop_system_files(found)
         kept = [file._replace(name=prefix + file.name, path=prefix + file.path) for file in kept]
         self._extend(kept, skipped)
 
@@ -175,13 +206,13 @@ class _Lister:
     def drop_exported(self) -> None:
         """Leave out what exports have recorded, unless the user has named the export itself."""
         inside = [f for f in self.files if f.name.partition("/")[0] not in (MANIFEST, UNFINISHED)]
-        self._drop(skipping.find_exported(inside, self._reader))
-        ours, folder = skipping.find_exported(self.files, self._reader), self.root
+        self._drop(_find_exported(inside, self._reader))
+        ours, folder = _find_exported(self.files, self._reader), self.root
         while folder.is_local and folder != folder.parent:
             folder = folder.parent
             prefix = f"{self.root.relative_to(folder)}/"
             with suppress(OSError):
-                names = recorded_names((folder / MANIFEST).read())
+                names = find_recorded(MANIFEST, (folder / MANIFEST).read)
                 ours |= {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
         self._drop(ours, unless_all=True)
 
@@ -201,13 +232,13 @@ class _Lister:
             for name in cached - {*map(_name_cached, archives)}:
                 (self.cache / name).remove()
         members = [file for file in self.files if file.start is not None] if archives else []
-        self._drop(skipping.find_exported(members, self._reader), unless_all=True)
+        self._drop(_find_exported(members, self._reader), unless_all=True)
 
     def finish(self, archives: list[File]) -> Listing:
         by_name = {file.name: file for file in self.files}  # a name may have been given twice
-        files = skipping.attach_sidecars([by_name[name] for name in sorted(by_name)])
-        captions, masks = skipping.find_captions(files, archives), skipping.find_annotations(files)
-        videos = {f.name for f in files if f.name.lower().endswith(skipping.VIDEO_SUFFIXES)}
+        files = _attach_sidecars([by_name[name] for name in sorted(by_name)])
+        captions, masks = _find_captions(files, archives), _find_annotations(files)
+        videos = {f.name for f in files if f.name.lower().endswith(_VIDEO_SUFFIXES)}
         alone = "To read them, give them as a source of their own."
         notes = [
             f"Skipped {pluralize(len(names), noun)}{kind}, such as {min(names)}. {advice}"
@@ -224,10 +255,6 @@ class _Lister:
         index = index.astype({"version": "int64", "size": "int64"})
         skipped = sum(self.skipped) + len(captions)
         return Listing(self.root, self._reader, index, skipped, sorted(self.unreadable), notes)
-
-    @property
-    def _reader(self) -> FileReader:
-        return FileReader(self.root, self.spool)
 
     def _extend(self, files: list[File], skipped: int = 0) -> None:
         self.files.extend(files)
@@ -248,14 +275,14 @@ class _Lister:
     def _walk(self, folder: Location, prefix: str, above: list[Location]) -> None:
         errors: list[OSError] = []
         _, folders, names = next(os.walk(folder.url, onerror=errors.append), ("", [], []))
-        if prefix and skipping.is_skipped_folder(folder.name, {*folders, *names}):
+        if prefix and _is_skipped_folder(folder.name, {*folders, *names}):
             return self._extend([], 1)
         for error in errors:
             if not prefix:
                 raise error
             self.unreadable.append((printable(prefix[:-1]), error.strerror or str(error)))
         # In order, since neighbours by name are mostly neighbours on the disk too.
-        wanted = sorted(filterfalse(skipping.SYSTEM_FILE.fullmatch, names))
+        wanted = sorted(filterfalse(_SYSTEM_FILE.fullmatch, names))
         path, above = os.path.join(folder.url, ""), [*above, folder]
         files = [_describe_local(path + name, prefix + name) for name in wanted]
         self._extend(files, len(names) - len(wanted))
@@ -286,15 +313,13 @@ class _Lister:
             (self.cache / _name_cached(archive)).write(json.dumps([members[1], rows]).encode())
 
 
-def list_archive(
-    root: Location, archive: File, spool: Location | None, heartbeat: Callable[[], Any]
-) -> Members:
+def list_archive(root: Location, archive: File, spool: Location | None, beat: Beat) -> Members:
     """List one archive below `root`. Without a `spool`, a compressed tar is a BadArchive."""
     if archive.fault:
         raise BadArchive(archive.fault)
     with (root / archive.path).open("rb") as stream:
-        files, skipped = skipping.drop_system_files(list_members(stream, archive, spool, heartbeat))
-    captions, prefix = skipping.find_captions(files), f"{archive.name}/" if archive.name else ""
+        files, skipped = _drop_system_files(list_members(stream, archive, spool, beat))
+    captions, prefix = _find_captions(files), f"{archive.name}/" if archive.name else ""
     kept = [file._replace(name=prefix + file.name) for file in files if file.name not in captions]
     return kept, skipped + len(captions)
 
@@ -326,3 +351,84 @@ def _describe_remote(name: str, info: dict[str, Any]) -> File:
     date = next((date for date in dates if isinstance(date, int | float)), None)
     version = version_of(info["size"], tag)
     return File(printable(name), version, name, info["size"] or 0, modified=date)
+
+
+def _is_skipped_folder(name: str, children: Collection[str]) -> bool:
+    """Say whether a sub-folder is the system's, or is a zarr store."""
+    # One of our stores has its receipts before it has a zarr.json.
+    marks = (*ZARR_MARKERS, "receipts") if name.endswith(".zarr") else ZARR_MARKERS
+    return bool(_SYSTEM_FOLDER.fullmatch(name)) or any(mark in children for mark in marks)
+
+
+def _drop_system_files(files: list[File]) -> tuple[list[File], int]:
+    """Filter a listing that came whole, as a bucket's does. Count a skipped folder only once."""
+    paths = [file.name.split("/") for file in files]
+    skipped = {
+        tuple(path[:depth])
+        for path in paths
+        for depth in range(1, len(path))
+        if _is_skipped_folder(path[depth - 1], path[depth : depth + 1])
+    }
+    skipped |= {tuple(path) for path in paths if _SYSTEM_FILE.fullmatch(path[-1])}
+    if not skipped:
+        return files, 0
+    heads = ((tuple(path[: n + 1]) for n in range(len(path))) for path in paths)
+    outermost = [next(filter(skipped.__contains__, each), None) for each in heads]
+    kept = [file for file, top in zip(files, outermost, strict=True) if not top]
+    return kept, len({*outermost} - {None})
+
+
+def _find_exported(files: list[File], reader: FileReader) -> set[str]:
+    """Return the names of the records of exports among `files`, and of all that they list."""
+    ours: set[str] = set()
+    for file in [file for file in files if MANIFEST in file.name or UNFINISHED in file.name]:
+        ours.update(find_recorded(file.name, partial(reader.read, file)))
+        if f"/{file.name}".endswith(f"/{UNFINISHED}/{UNFINISHED_MARK}"):
+            folder = file.name.removesuffix(UNFINISHED_MARK)
+            ours |= {other.name for other in files if other.name.startswith(folder)}
+    return ours
+
+
+def _find_captions(files: list[File], shards: Iterable[File] = ()) -> set[str]:
+    """Return the text files that are named after an image or a shard, so need not be opened."""
+    if not (candidates := [file.name for file in files if file.name.endswith(_CAPTIONS)]):
+        return set()
+    owners = [*shards, *(file for file in files if has_image_suffix(file.name))]
+    samples = {_sample_of(file.name) for file in owners}
+    return {name for name in candidates if _sample_of(name).removesuffix("_stats") in samples}
+
+
+def _find_annotations(files: list[File]) -> set[str]:
+    """Return the images that describe another image, as `1.mask.png` describes `1.jpg`.
+
+    In a tar, which is how WebDataset stores its samples, any `1.SOMETHING.png` beside `1.jpg` does.
+    Elsewhere that may be an edited copy, so only words such as "mask" and "depth" count.
+    """
+    dotted = [file for file in files if file.name.rpartition("/")[2].count(".") > 1]
+    if not (dotted := [file for file in dotted if has_image_suffix(file.name)]):
+        return set()
+    worded = {file.name for file in dotted if _ANNOTATION.match(file.name.rpartition("/")[2])}
+    images = {file.name for file in files if has_image_suffix(file.name)} - worded
+    samples, stems = {*map(_sample_of, images)}, {name.rpartition(".")[0] for name in images}
+    in_tars = (file.name for file in dotted if file.start is not None and not file.zipped)
+    described = {name for name in worded if _sample_of(name) in samples}
+    return described | {name for name in in_tars if _sample_of(name) in stems}
+
+
+def _attach_sidecars(files: list[File]) -> list[File]:
+    """Give `x.jpg` its `x.jpg.xmp` or `x.xmp`, so that an edit of the sidecar is a change of it."""
+    sidecars = {file.name.lower()[:-4]: file for file in files if file.name[-4:].lower() == ".xmp"}
+
+    def attach(file: File) -> File:
+        name = file.name.lower()
+        if not (sidecar := sidecars.get(name) or sidecars.get(name.rpartition(".")[0])):
+            return file
+        return file._replace(version=version_of(file.version, sidecar.version), sidecar=sidecar)
+
+    return [attach(f) for f in files if f.name[-4:].lower() != ".xmp"] if sidecars else files
+
+
+def _sample_of(name: str) -> str:
+    """Return a name up to the first dot after its folder."""
+    folder, slash, file = name.rpartition("/")
+    return folder + slash + file.partition(".")[0]

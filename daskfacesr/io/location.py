@@ -255,12 +255,14 @@ class Location:
             raise
         return True
 
-    def replace(self, content: bytes, temporary: "Location") -> None:
-        """Write a file so that it appears whole or not at all."""
+    def replace(self, content: bytes, temporary: "Location", date: float | None = None) -> None:
+        """Write a file so that it appears whole or not at all. A local one gets the `date`."""
         if self.is_object_store:
             return self.write(content)
         try:
             temporary.write(content)
+            if date is not None and self.is_local:
+                os.utime(temporary.url, (date, date))
             temporary.move_to(self)
         except BaseException:
             with suppress(OSError):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from daskfacesr.imaging.arrays import Array
-from daskfacesr.io.decode import has_image_suffix
+from daskfacesr.io.decode import drop_image_suffix
 
 MISSING, AMBIGUOUS = -1, -2
 
@@ -24,7 +24,7 @@ def pair_names(wanted: Sequence[str], offered: Sequence[str]) -> Array:
     Tools change the file type, and add the same start or end to every name. So `7_test.jpg`
     pairs with `7_test.png`, `7_test_x4.png` or `out_7.bmp`, by the one rule that pairs the most.
     """
-    ours, theirs = ([_stem(name) for name in names] for names in (wanted, offered))
+    ours, theirs = ([*map(drop_image_suffix, names)] for names in (wanted, offered))
     our_starts, our_ends = _shared_affixes(_sample(ours), 1)
     keys = [_cores(ours, "", ""), _cores(ours, our_starts[-1], our_ends[-1])]
     known, sample = [set(each) - {""} for each in keys], _sample(theirs)
@@ -37,10 +37,6 @@ def pair_names(wanted: Sequence[str], offered: Sequence[str]) -> Array:
     repeated = {key for side in (ours, theirs) for key, count in Counter(side).items() if count > 1}
     found = {key: AMBIGUOUS if key in repeated else row for row, key in enumerate(theirs) if key}
     return np.array([found.get(key, MISSING) for key in ours], np.int64)
-
-
-def _stem(name: str) -> str:
-    return name.rpartition(".")[0] if has_image_suffix(name) else name
 
 
 def _sample(stems: list[str]) -> list[str]:
@@ -56,11 +52,6 @@ def _cores(stems: list[str], start: str, end: str) -> list[str]:
 def _shared_affixes(stems: list[str], share: float) -> tuple[list[str], list[str]]:
     """Return the starts, and the ends, that this share of the stems have, shortest first."""
     cuts = [(stem, cut.start()) for stem in stems for cut in re.finditer(_CUT, stem)]
-    starts, ends = (
-        sorted(
-            (affix for affix, count in Counter(side).items() if count >= share * len(stems)),
-            key=len,
-        )
-        for side in ([stem[:at] for stem, at in cuts], [stem[at:] for stem, at in cuts])
-    )
-    return starts, ends
+    sides = Counter(stem[:at] for stem, at in cuts), Counter(stem[at:] for stem, at in cuts)
+    starts, ends = ([key for key in side if side[key] >= share * len(stems)] for side in sides)
+    return sorted(starts, key=len), sorted(ends, key=len)

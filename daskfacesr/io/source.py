@@ -7,6 +7,7 @@ need no Source of their own: a job ingests them into a store, which is one.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -56,11 +57,8 @@ class Rows:
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:
             return parts[0]
-        images: Images
-        if isinstance(parts[0].images, list):
-            images = [image for part in parts for image in part.images]
-        else:
-            images = np.concatenate([part.images for part in parts])
+        batches = [part.images for part in parts]
+        images = [*chain(*batches)] if isinstance(batches[0], list) else np.concatenate(batches)
         names = parts[0].columns
         return cls(images, {n: np.concatenate([part.columns[n] for part in parts]) for n in names})
 

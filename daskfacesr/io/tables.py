@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -83,10 +84,8 @@ class FaceTable(NamedTuple):
                 f"{files[0]}. {advice}"
             )
         if unknown := [name for name in unclaimed if name not in ambiguous]:
-            count, some = pluralize(len(unknown), "name"), ", ".join(unknown[:3])
-            log.warning(
-                "Ignored %s in %s that no image has, such as %s.", count, self.location, some
-            )
+            facts = pluralize(len(unknown), "name"), self.location, ", ".join(unknown[:3])
+            log.warning("Ignored %s in %s that no image has, such as %s.", *facts)
         return found
 
 
@@ -162,11 +161,13 @@ def _read(
     try:
         lines = list(io.TextIOWrapper(io.BytesIO(content), "utf-16" if is_wide else "utf-8-sig"))
         for (start, line), separator in product(enumerate(lines[:100], 1), ",;\t| "):
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+            cells = next(split([line]), [])
             header = [re.sub(r"^b?box|[\W_]", "", cell.lower()) for cell in cells]
             if wanted := _choose_columns(header, required):
                 wanted = wanted + _choose_columns(header, optional)
-                return header, *_parse_rows(location, lines, start, separator, header, wanted)
+                reader = split([""] * start + lines[start:])  # so that it counts the file's lines
+                return header, *_parse_rows(location, reader, header, wanted)
     except UnicodeDecodeError:
         raise Refused(f"{location} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except csv.Error as error:
@@ -179,15 +180,10 @@ def _choose_columns(header: list[str], choices: _Choices) -> list[str]:
 
 
 def _parse_rows(
-    location: Location,
-    lines: list[str],
-    start: int,
-    separator: str,
-    header: list[str],
-    wanted: list[str],
+    location: Location, reader: Any, header: list[str], wanted: list[str]
 ) -> tuple[list[str], Array]:
     if header[0] in wanted and not set(_NAMES) & set(header):
-        if separator not in " \t":
+        if reader.dialect.delimiter not in " \t":
             raise Refused(f"{location} has no column of file names. Add one, headed name.")
         header = ["name", *header]  # CelebA's header has no heading over the names
     while not header[-1]:
@@ -199,9 +195,8 @@ def _parse_rows(
 
     marks: dict[str, str] = {}
     rows = {}
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     for cells in reader:
-        where = f"{location}, line {start + reader.line_num}"
+        where = f"{location}, line {reader.line_num}"
         cells = [cell.strip() for cell in cells] + [""] * (len(header) - len(cells))
         if any(cells[len(header) :]):
             raise Refused(

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import scipy
 import zarr
 from fsspec.archive import AbstractArchiveFileSystem
 from zarr.abc.store import Store, SuffixByteRequest
@@ -77,7 +78,7 @@ class ZarrFaces(Source):
 
     def _flag_holes(self, images: Array, rows: slice, status: Array) -> None:
         """Fail the rows of chunks that are not stored, which zarr reads as the fill value."""
-        array = self._array
+        array, folder = self._array, self.location / self.member
         steps, fill = array.chunks, array.fill_value or 0
         grid = [-(-side // step) for side, step in zip(array.shape[1:], steps[1:], strict=True)]
         for index in range(rows.start // steps[0], (rows.stop - 1) // steps[0] + 1):
@@ -88,11 +89,7 @@ class ZarrFaces(Source):
                 tile = [slice(i * s, (i + 1) * s) for i, s in zip(cell, steps[1:], strict=True)]
                 pixels = images[(part, *tile)]
                 if (pixels[0] == fill).all() and (pixels == fill).all():
-                    file = (
-                        self.location
-                        / self.member
-                        / array.metadata.encode_chunk_key((index, *cell))
-                    )
+                    file = folder / array.metadata.encode_chunk_key((index, *cell))
                     # A shard's file says nothing about the chunks inside it.
                     hole[tuple(tile)] = bool(array.shards) or not file.exists()
             if hole.any() and not _is_backdrop(hole, images[part], fill):
@@ -123,10 +120,8 @@ def _find_faces(root: Any, location: Location) -> tuple[str, list[str]]:
 
 def _is_backdrop(hole: Array, faces: Array, fill: int) -> bool:
     """Tell whether what is not stored can be black corners or bars around whole faces."""
-    from scipy import ndimage
-
     hole = np.asarray(np.atleast_3d(hole).any(axis=2))
-    inner = ndimage.binary_fill_holes(~hole) & hole
+    inner = scipy.ndimage.binary_fill_holes(~hole) & hole
     return bool(hole.mean() <= 0.5 and not inner.any() and (faces[:, hole] == fill).all())
 
 

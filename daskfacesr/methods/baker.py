@@ -25,8 +25,7 @@ class Baker(Method):
     fidelity: float = parameter(30.0, "weight of the input against the gradients", 1e-3, 1e3)
 
     def fit(self, pairs: Pairs) -> Arrays:
-        reduce = pairs.degradation.operator(pairs.large_size)
-        matrices = {"reduce_rows": reduce.rows, "reduce_columns": reduce.columns}
+        matrices = {"reduce_rows": pairs.reduce.rows, "reduce_columns": pairs.reduce.columns}
         return {"small": pairs.small, "large": pairs.large, **matrices}
 
     def bind(self, arrays: Arrays) -> Restorer:
@@ -58,10 +57,8 @@ class Baker(Method):
 
         def restore(batch: Faces) -> Faces:
             by_pixel = map(squared_distances, _describe_parents(batch), bank)
-            matches = np.stack(
-                [each.argpartition(count - 1)[:, :count].copy() for each in by_pixel], 2
-            )
-            return to_uint8(np.stack(list(map(solve, batch, matches))))
+            matches = [each.argpartition(count - 1)[:, :count].copy() for each in by_pixel]
+            return to_uint8(np.stack(list(map(solve, batch, np.stack(matches, axis=2)))))
 
         return partial(map_batches, restore, _BATCH)
 

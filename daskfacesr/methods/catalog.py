@@ -19,26 +19,11 @@ from daskfacesr.methods.residue import Residue, ResiduePaper
 from daskfacesr.methods.svd import Svd, SvdPooled
 from daskfacesr.methods.tlcr import Tlcr
 
-_ALL: tuple[type[Method], ...] = (
-    Residue,
-    Net,
-    Portrait,
-    ResiduePaper,
-    Tlcr,
-    Lcr,
-    Neighbor,
-    Sparse,
-    SvdPooled,
-    Svd,
-    Liu,
-    Baker,
-    Lph,
-    Eigen,
-    Nedi,
-    Spline,
-    Bicubic,
-)
-METHODS = {method.name: method for method in _ALL}
+_OURS: list[type[Method]] = [Residue, Net, Portrait]
+_BY_PATCHES: list[type[Method]] = [ResiduePaper, Tlcr, Lcr, Neighbor, Sparse]
+_OTHER_LEARNED: list[type[Method]] = [SvdPooled, Svd, Liu, Baker, Lph, Eigen]
+_INTERPOLATIONS: list[type[Method]] = [Nedi, Spline, Bicubic]
+METHODS = {each.name: each for each in _OURS + _BY_PATCHES + _OTHER_LEARNED + _INTERPOLATIONS}
 ENTRY_POINTS = "daskfacesr.methods"
 _unlisted: dict[str, type[Method]] = {Outside.name: Outside}
 """Methods that stores may name but `--help` does not, with any class passed in this process."""

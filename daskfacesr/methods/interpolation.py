@@ -60,9 +60,7 @@ class Nedi(Method):
     largest_chunk = 256
 
     window: int = parameter(3, "half the side of the training window, in known pixels", 1, 8)
-    threshold: float = parameter(
-        8.0, "variance below which a pixel is interpolated linearly", 0, 1e5
-    )
+    threshold: float = parameter(8.0, "variance below which interpolation is linear", 0, 1e5)
 
     def fit(self, pairs: Pairs) -> Arrays:
         return {"scale": np.array([pairs.scale])}

@@ -31,8 +31,7 @@ class Liu(Method):
         design, basis, inflation = fit_ridge(parts, pairs.large, self.ridge * len(pairs))
         # A bank face's residue is that of the model fitted without it, as a new face's would be.
         residues = (pairs.large - np.tensordot(design, basis, 1)) * inflation[:, None, None]
-        reduce = pairs.degradation.operator(pairs.large_size)
-        low = pairs.small - reduce(pairs.large - residues)
+        low = pairs.small - (reduce := pairs.reduce)(pairs.large - residues)
         return {
             "mean": parts.mean,
             "axes": parts.axes,

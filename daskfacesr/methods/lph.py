@@ -40,16 +40,15 @@ class Lph(Method):
         # what the same regression misses on each face when fitted without it.
         missed = inverse @ (large - mean) / inverse.diagonal()[:, None]
         held_out = (large - missed).reshape(pairs.large.shape)
-        reduce = pairs.degradation.operator(pairs.large_size)
         return {
             "small": pairs.small,
             "width": np.array([width]),
             "coefficients": coefficients,
             "decoder": decoder.astype(np.float32),
             "mean": mean.reshape(pairs.large_size).astype(np.float32),
-            "reduce_rows": reduce.rows,
-            "reduce_columns": reduce.columns,
-            "low_residues": pairs.small - reduce(held_out),
+            "reduce_rows": pairs.reduce.rows,
+            "reduce_columns": pairs.reduce.columns,
+            "low_residues": pairs.small - pairs.reduce(held_out),
             "high_residues": (pairs.large - held_out).astype(np.float32),
         }
 

@@ -6,7 +6,7 @@ from dataclasses import Field, dataclass, field, fields, replace
 from itertools import product
 from math import inf, isfinite
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,7 +15,7 @@ from daskfacesr.caching import cached_property
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.arrays import CACHED_PIXELS, Array, Faces, Size, pick_evenly, split_rows
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.imaging.resample import levels
+from daskfacesr.imaging.resample import Separable, levels
 
 LARGEST_SHIFT = 3
 _HALF_TRUSTED_MEAN = 30
@@ -26,15 +26,6 @@ Progress = Callable[[int, int], None]
 Plain = bool | int | float | str
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-
-
-class FaceRows(Protocol):
-    """Large faces: an array, or anything that fetches the rows asked for."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    def __getitem__(self, rows: Array, /) -> Faces: ...
 
 
 @dataclass(frozen=True)
@@ -52,7 +43,8 @@ class Pairs:
     (3, 4, (3, 12, 10))
     """
 
-    faces: FaceRows
+    faces: Any
+    """The large faces: an array, or anything with a `shape` that fetches the rows asked for."""
     degradation: Degradation
     progress: Progress = lambda done, total: None
     """A long fit calls this with the steps done and the steps in all."""
@@ -75,6 +67,11 @@ class Pairs:
     @property
     def small_size(self) -> Size:
         return self.large_size.reduced(self.scale)
+
+    @property
+    def reduce(self) -> Separable:
+        """The linear part of the degradation."""
+        return self.degradation.operator(self.large_size)
 
     @cached_property
     def large(self) -> Faces:
@@ -145,7 +142,8 @@ class Restored(NamedTuple):
     """Under each name, a float32 value for each image."""
 
 
-ReportingRestorer = Callable[[Faces, Hints], Restored]
+Reporter = Callable[[Faces, Hints], Restored]
+"""A restorer that takes hints, and reports on each image."""
 
 
 def parameter(
@@ -244,7 +242,7 @@ class Method(ABC):
         the rest of the batch. Several threads may call it at once.
         """
 
-    def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:
+    def bind_on(self, arrays: Arrays, device: str) -> Reporter:
         """Override this in place of `bind` to use a device or hints, or to report columns.
 
         The column `kept` is 1 for an image that needs nothing, whose result is then the plain

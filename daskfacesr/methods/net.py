@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from daskfacesr.imaging.arrays import Size
-from daskfacesr.methods.method import Arrays, Pairs, ReportingRestorer, Restored, parameter
+from daskfacesr.methods.method import Arrays, Pairs, Reporter, Restored, parameter
 from daskfacesr.methods.network.running import NetworkMethod, as_arrays, make_runner
 
 _SHARD = 8
@@ -36,7 +36,7 @@ class Net(NetworkMethod):
         network = make_network(self.members, self.blocks, self.channels, pairs)
         return as_arrays(fit_aligned(network, self.jitter, self.dropout, pairs, schedule))
 
-    def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:
+    def bind_on(self, arrays: Arrays, device: str) -> Reporter:
         run = make_runner(arrays["onnx"], device)
         return lambda faces, hints: Restored(run(faces), {})
 

@@ -14,15 +14,7 @@ from daskfacesr.errors import Refused, RunFailed
 from daskfacesr.imaging.align import restore_on_template
 from daskfacesr.imaging.arrays import Array, Faces, Size, map_batches, scale_region
 from daskfacesr.imaging.resample import cover, to_uint8
-from daskfacesr.methods.method import (
-    Arrays,
-    Hints,
-    Pairs,
-    ReportingRestorer,
-    Restored,
-    Restorer,
-    parameter,
-)
+from daskfacesr.methods.method import Arrays, Hints, Pairs, Reporter, Restored, Restorer, parameter
 from daskfacesr.methods.network.running import NetworkMethod, count_batch_rows, split_overlapping
 
 RANGES = {"0..1": (0, 1), "-1..1": (-1, 1), "0..255": (0, 255)}
@@ -95,7 +87,7 @@ class Outside(NetworkMethod):
             )
         super().require_device(device)
 
-    def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:
+    def bind_on(self, arrays: Arrays, device: str) -> Reporter:
         geometry, scale = Geometry(*arrays["geometry"].tolist()), int(arrays["scale"][0])
         run = partial(_run_padded, partial(self.run, self.load(arrays, device)), geometry)
 

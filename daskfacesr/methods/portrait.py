@@ -10,7 +10,7 @@ from PIL import Image
 
 from daskfacesr.imaging.arrays import Array, Faces, Pictures, Size
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.methods.method import Arrays, Pairs, Progress, ReportingRestorer, parameter
+from daskfacesr.methods.method import Arrays, Pairs, Progress, Reporter, parameter
 from daskfacesr.methods.network.running import NetworkMethod, as_arrays
 
 MOST_PICTURES = 2400
@@ -60,7 +60,7 @@ class Portrait(NetworkMethod):
         graph = fit_enlarger(start, pictures, degradation, schedule, progress, path)
         return gather_arrays(degradation) | as_arrays(graph)
 
-    def bind_on(self, arrays: Arrays, device: str) -> ReportingRestorer:
+    def bind_on(self, arrays: Arrays, device: str) -> Reporter:
         from daskfacesr.methods.network.blind import BlindRestorer  # slow to import
 
         return BlindRestorer(arrays, device)

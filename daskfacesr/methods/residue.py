@@ -52,7 +52,7 @@ class Residue(Method):
         per = len(pairs) if self.tuned else 1
         parts = leading_components(pairs.small.reshape(len(pairs), -1), self.rank or len(pairs))
         ridge = fit_ridge(parts, pairs.large, self.a * per)
-        reduced = pairs.degradation.operator(pairs.large_size)(ridge.basis)
+        reduced = pairs.reduce(ridge.basis)
 
         tiles = TileMap(pairs.small_size, pairs.scale, self.rings)
         if self.steps == 2 and len(pairs) > 1:
@@ -102,10 +102,9 @@ class ResiduePaper(Residue):
 
 def _find_low_residues(pairs: Pairs, ridge: Ridge, reduced: Array) -> Array:
     """Return (h, w, rows): each small face less its reduced leave-one-out estimate (eq. 11)."""
-    reduce, basis = pairs.degradation.operator(pairs.large_size), flat(reduced)
-    low = np.empty((pairs.small_size.pixels, len(pairs)), np.float32)
+    basis, low = flat(reduced), np.empty((pairs.small_size.pixels, len(pairs)), np.float32)
     for rows in split_rows(len(pairs), max(16, 4 * CACHED_PIXELS // pairs.large_size.pixels)):
-        exact = flat(reduce(pairs.large[rows]))
+        exact = flat(pairs.reduce(pairs.large[rows]))
         estimate = exact - (exact - ridge.design[rows] @ basis) * ridge.inflation[rows, None]
         low[:, rows] = (flat(pairs.small[rows]) - estimate).T
     return low.reshape(*pairs.small_size, -1)

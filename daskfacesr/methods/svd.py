@@ -44,13 +44,8 @@ class Svd(Method):
             targets = (small_u, large_u[..., :rank]), (small_v, large_v[..., :rank])
             return np.stack([self._fit_mapping(*pair, pairs.scale) for pair in targets], axis=1)
 
-        return {
-            "small": pairs.small,
-            "u": u,
-            "v": v,
-            "mappings": map_batches(fit_mappings, 32, pairs.large, u, v),
-            "scale": np.array([pairs.scale]),
-        }
+        mappings, scale = map_batches(fit_mappings, 32, pairs.large, u, v), np.array([pairs.scale])
+        return {"small": pairs.small, "u": u, "v": v, "mappings": mappings, "scale": scale}
 
     def bind(self, arrays: Arrays) -> Restorer:
         bank, scale = flat(arrays["small"]), int(arrays["scale"][0])
@@ -93,9 +88,8 @@ class SvdPooled(Method):
     ridge: float = parameter(0.3, "regulariser, per pooled column", 1e-6, 1e9)
 
     def fit(self, pairs: Pairs) -> Arrays:
-        reduce = pairs.degradation.operator(pairs.large_size)
-        rows = map_batches(partial(_measure_moments, reduce.rows), 64, pairs.large)
-        columns = map_batches(partial(_measure_moments, reduce.columns), 64, pairs.large.mT)
+        rows = map_batches(partial(_measure_moments, pairs.reduce.rows), 64, pairs.large)
+        columns = map_batches(partial(_measure_moments, pairs.reduce.columns), 64, pairs.large.mT)
         return {"small": pairs.small, "rows": rows, "columns": columns}
 
     def bind(self, arrays: Arrays) -> Restorer:

@@ -32,8 +32,7 @@ class Tlcr(Method):
     rounds: int = parameter(5, "rounds of reproducing learning", 0, 100)
 
     def fit(self, pairs: Pairs) -> Arrays:
-        reduce = pairs.degradation.operator(pairs.large_size)
-        matrices = {"reduce_rows": reduce.rows, "reduce_columns": reduce.columns}
+        matrices = {"reduce_rows": pairs.reduce.rows, "reduce_columns": pairs.reduce.columns}
         return {"small": pairs.small, "large": pairs.large, **matrices}
 
     def bind(self, arrays: Arrays) -> Restorer:

@@ -1,11 +1,13 @@
-"""A fitted method, with everything needed to use it on grey or colour faces."""
+"""A fitted method and its recipe, with everything needed to use it on grey or colour faces."""
 
 import hashlib
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy
 
 from daskfacesr.caching import cached_property
 from daskfacesr.errors import Refused
@@ -19,6 +21,7 @@ from daskfacesr.imaging.color import (
     with_alpha,
     with_chroma,
 )
+from daskfacesr.imaging.degrade import Degradation
 from daskfacesr.imaging.resample import (
     NEAR,
     add_own_detail,
@@ -27,12 +30,74 @@ from daskfacesr.imaging.resample import (
     is_between,
     is_near,
 )
-from daskfacesr.methods.method import Arrays, Hints, Method, Pairs, ReportingRestorer, Restored
-from daskfacesr.models.recipe import Recipe
+from daskfacesr.methods.catalog import make_method
+from daskfacesr.methods.method import Arrays, Hints, Method, Pairs, Reporter, Restored
 from daskfacesr.models.trust import fit_likeness, fit_trust, look, restore_guarded, trust_of
 
+DEFAULTS: dict[str, Any] = {"method": "residue", "scale": 4, "degradation": "mixed", "seed": 0}
 _CHANNELS = ((), (1,), (2,), (3,), (4,))
 _LIKENESS_SAMPLE = 256
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A method, and the degradation that makes the small faces which it learns from."""
+
+    method: Method
+    degradation: Degradation
+    earlier_revision: int | None = None
+    """The revision of the method that fitted a stored model, if it is not the installed one."""
+
+    @classmethod
+    def of(
+        cls,
+        method: str | Method | None = None,
+        parameters: Mapping[str, object] | None = None,
+        scale: int | None = None,
+        degradation: str | None = None,
+        seed: int | None = None,
+    ) -> "Recipe":
+        """Make a recipe from a user's options, where None takes the default."""
+        asked: Any = {"method": method, "scale": scale, "degradation": degradation, "seed": seed}
+        given = {key: DEFAULTS[key] if value is None else value for key, value in asked.items()}
+        chosen = make_method(given["method"], parameters or {})
+        if given["scale"] == 1 and chosen.learns and not chosen.any_size:
+            raise Refused(
+                f"The scale is 1, and {chosen.name} can only enlarge. Choose 2, 3, 4 or 8, or use "
+                "the ready model, which restores an image at its own size too."
+            )
+        return cls(chosen, Degradation(given["degradation"], given["scale"], given["seed"]))
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> "Recipe":
+        """Read stored settings. A parameter that they lack takes its default."""
+        name, revision = settings["method"], settings.get("revision", 1)
+        if revision > (installed := make_method(name, {}).revision):
+            raise Refused(
+                f"This was made by revision {revision} of {name}, and revision {installed} is "
+                "installed. Upgrade the package that provides it."
+            )
+        kind = settings["degradation"]
+        narrow = kind == "mixed" and settings.get("degradation_revision", 1) < 2
+        degradation = Degradation(kind, settings["scale"], settings["seed"], narrow=narrow)
+        method = make_method(name, settings.get("parameters", {}))
+        return cls(method, degradation, revision if revision < installed else None)
+
+    @property
+    def scale(self) -> int:
+        return self.degradation.scale
+
+    def settings(self) -> dict[str, Any]:
+        """Return plain values to store. The method is a name to look up, never code to import."""
+        return {
+            "method": self.method.name,
+            "revision": self.earlier_revision or self.method.revision,
+            "parameters": asdict(self.method),
+            "scale": self.scale,
+            "degradation": self.degradation.name,
+            "degradation_revision": self.degradation.revision,
+            "seed": self.degradation.seed,
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,10 +207,8 @@ class Model:
         """The sizes that it accepts, to follow "this model takes" in a message."""
         if not self.large_size:
             return "any size from 1x1"
-        return (
-            f"{self.small_size}, or roughly that shape from {NEAR:.0%} smaller to just under "
-            f"{self.large_size}"
-        )
+        sizes = f"from {NEAR:.0%} smaller to just under {self.large_size}"
+        return f"{self.small_size}, or roughly that shape {sizes}"
 
     def __call__(self, faces: Any) -> Any:
         if isinstance(faces, list | tuple):
@@ -212,7 +275,7 @@ class Model:
         return {spec.name: getattr(self, spec.name) for spec in fields(self)}
 
     @cached_property
-    def _restorer(self) -> ReportingRestorer:
+    def _restorer(self) -> Reporter:
         reuse_freed_memory()
         return self.recipe.method.bind_on(self.arrays, self.device)
 
@@ -244,8 +307,6 @@ class Model:
         has_edges = alpha.min(axis=(1, 2)) < alpha.max(axis=(1, 2))
         weights = np.where(has_edges & (method.color and not method.faces_only), weights, 0)
         if len(rows := np.flatnonzero(weights)):
-            from scipy.ndimage import maximum_filter, minimum_filter
-
             own = Hints(hints.boxes[rows], hints.landmarks[rows])
             edges, columns = self._restore_opaque(alpha[rows], own)
             weights[rows] *= 1 - columns.get("kept", 0)
@@ -253,7 +314,7 @@ class Model:
                 # Staying within the neighbours' range keeps opaque and clear areas exactly so.
                 least, most = (
                     extreme(alpha[rows], (1, 3, 3)).repeat(scale, axis=1).repeat(scale, axis=2)
-                    for extreme in (minimum_filter, maximum_filter)
+                    for extreme in (scipy.ndimage.minimum_filter, scipy.ndimage.maximum_filter)
                 )
                 restored[rows] = edges.clip(least, most)
         blend_with_plain(restored, alpha, weights)

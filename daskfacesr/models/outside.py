@@ -21,8 +21,7 @@ from daskfacesr.imaging.resample import bicubic
 from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Arrays
 from daskfacesr.methods.outside import RANGES, Geometry, Network, Outside, is_module
-from daskfacesr.models.model import Model
-from daskfacesr.models.recipe import Recipe
+from daskfacesr.models.model import Model, Recipe
 
 _FACE_SIDES = (512, 256, 1024, 2048)
 _MULTIPLES = (1, 2, 3, 4, 7, 8, 16, 32, 64)

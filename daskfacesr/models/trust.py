@@ -152,9 +152,8 @@ def _find_relighting(light: Array, faces: Faces, seen: Look) -> tuple[Array, Arr
     brightness, contrast = np.maximum(light[:, 1], 1)
     darkest, brightest = faces[unusual].min(axis=(1, 2)), faces[unusual].max(axis=(1, 2))
     # No further than keeps every pixel within 0 to 255: what is clipped cannot be given back.
-    factor = np.minimum(
-        contrast / np.maximum(own[1, unusual], 1), 255 / np.maximum(brightest - darkest, 1)
-    )
+    widest = 255 / np.maximum(brightest - darkest, 1)
+    factor = np.minimum(contrast / np.maximum(own[1, unusual], 1), widest)
     shift = brightness - factor * own[0, unusual]
     gain[unusual], offset[unusual] = factor, shift.clip(-factor * darkest, 255 - factor * brightest)
     return gain, offset

@@ -11,10 +11,9 @@ from daskfacesr.io.location import Location
 from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
 from daskfacesr.methods.outside import Geometry, Outside
-from daskfacesr.models.model import Model
+from daskfacesr.models.model import DEFAULTS, Model
 from daskfacesr.models.outside import adopt, rescale
 from daskfacesr.models.ready import READY, ready_model
-from daskfacesr.models.recipe import DEFAULTS
 from daskfacesr.store.models import read_model
 from daskfacesr.store.store import find_store
 

@@ -12,11 +12,10 @@ import numpy as np
 from daskfacesr.cluster import Stopwatch
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
-from daskfacesr.imaging.arrays import Array, Faces, Size
+from daskfacesr.imaging.arrays import Array, Faces, Size, checksums, hash_bytes
 from daskfacesr.imaging.color import as_rgb, luminance
 from daskfacesr.imaging.degrade import ANY_SIZE_SCALES, Degradation
-from daskfacesr.imaging.fingerprint import checksums, hash_bytes
-from daskfacesr.io.file_names import face_files
+from daskfacesr.io.manifest import face_files
 from daskfacesr.io.pairing import AMBIGUOUS, MISSING, pair_names
 from daskfacesr.io.source import OK, Columns, Rows, Shape, Source, require_readable
 from daskfacesr.pipeline.ingest import plan_own_sizes

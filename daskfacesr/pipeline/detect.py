@@ -17,15 +17,13 @@ from daskfacesr.io.location import Location, PathLike, read_file
 from daskfacesr.io.source import OK
 from daskfacesr.io.tables import FaceTable, read_boxes
 from daskfacesr.limits import MOST_FACES_PER_PHOTO, WIDTH_OF_LARGE_FACE
-from daskfacesr.models.adapt import FEWEST_PEOPLE
 from daskfacesr.models.detector import Detector
-from daskfacesr.models.ready import is_sharp
+from daskfacesr.models.ready import FEWEST_PEOPLE, is_sharp
 from daskfacesr.pipeline.diff import diff
 from daskfacesr.pipeline.fill import report_problems
 from daskfacesr.pipeline.ingest import FilePlan, read_index
-from daskfacesr.pipeline.output import Output
+from daskfacesr.pipeline.output import IngestSpec, Output
 from daskfacesr.pipeline.readers import Crops, Layout, Values
-from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.store.arrays import TEXT
 from daskfacesr.store.store import NO_IMAGE, Store
 

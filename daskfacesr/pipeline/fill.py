@@ -15,10 +15,9 @@ from daskfacesr.imaging.arrays import strings
 from daskfacesr.io.source import OK, Columns, Rows
 from daskfacesr.pipeline.summary import Stage, Summary
 from daskfacesr.store.arrays import PENDING, DamagedChunk
-from daskfacesr.store.chunk_writer import Batch, ChunkWriter
 from daskfacesr.store.receipts import Receipt
 from daskfacesr.store.staging import Staging
-from daskfacesr.store.store import Store
+from daskfacesr.store.store import Batch, ChunkWriter, Store
 
 KILLED = "its chunk killed every worker that ran it; the usual cause is too little memory"
 _GIVEN_UP = "given up"

@@ -18,9 +18,16 @@ from daskfacesr.console import format_gib, log, pluralize, show_progress
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.copies import copied, signatures
 from daskfacesr.evaluate.subjects import relabel, require_match
-from daskfacesr.imaging.arrays import Array, Faces, Size, group_by_shape, split_rows
+from daskfacesr.imaging.arrays import (
+    Array,
+    Faces,
+    Size,
+    fingerprints,
+    group_by_shape,
+    person_prints,
+    split_rows,
+)
 from daskfacesr.imaging.color import drop_alpha, luminance, split_alpha, with_channels
-from daskfacesr.imaging.fingerprint import fingerprints, person_prints
 from daskfacesr.imaging.resample import crop_to_scale
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import OK, LazyImages, Part, Source, require_readable
@@ -32,15 +39,13 @@ from daskfacesr.limits import (
 )
 from daskfacesr.methods.method import Arrays, Pairs, Progress
 from daskfacesr.methods.portrait import Portrait
-from daskfacesr.models.adapt import adapt
-from daskfacesr.models.model import Model
-from daskfacesr.models.recipe import Recipe
+from daskfacesr.models.model import Model, Recipe
+from daskfacesr.models.ready import adapt
 from daskfacesr.pipeline.detect import Finder
 from daskfacesr.pipeline.fill import is_settled
 from daskfacesr.pipeline.ingest import plan_own_sizes, require_face_size
 from daskfacesr.pipeline.inputs import Input, InputData, Opener
-from daskfacesr.pipeline.output import Output
-from daskfacesr.pipeline.spec import ModelSpec
+from daskfacesr.pipeline.output import ModelSpec, Output
 from daskfacesr.store import groups
 from daskfacesr.store.models import read_model, write_model
 from daskfacesr.store.store import Store, find_source

@@ -23,9 +23,8 @@ from daskfacesr.errors import BadImage, Refused
 from daskfacesr.evaluate.subjects import announce_people, find_subjects
 from daskfacesr.imaging.align import POINT_NAMES, template
 from daskfacesr.imaging.arrays import Array, Size, pick_evenly, strings
-from daskfacesr.io.archives import BadArchive
 from daskfacesr.io.decode import has_image_suffix
-from daskfacesr.io.files import BROKEN_LINK, File, version_of
+from daskfacesr.io.files import BROKEN_LINK, BadArchive, File, version_of
 from daskfacesr.io.listing import Listing, Members, Paths, list_archive, list_files
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import OK, Shape
@@ -33,9 +32,14 @@ from daskfacesr.io.tables import FaceTable
 from daskfacesr.limits import DRIVER_BYTES_A_FILE, LARGEST_FACE_SIDE
 from daskfacesr.pipeline.diff import diff, is_same_input, make_index
 from daskfacesr.pipeline.fill import PROBLEM, Chunk, Filler, report_problems
-from daskfacesr.pipeline.output import Output, Overwrite, choose_chunk_size, shape_holding
+from daskfacesr.pipeline.output import (
+    IngestSpec,
+    Output,
+    Overwrite,
+    choose_chunk_size,
+    shape_holding,
+)
 from daskfacesr.pipeline.readers import Layout, OneSize, ReadFiles, Survey, checksum_row, survey
-from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store import groups
 from daskfacesr.store.arrays import PENDING, TEXT, Schema

@@ -18,18 +18,16 @@ from daskfacesr.cluster import Cluster, compute_array
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import compile_subjects
 from daskfacesr.imaging.arrays import Size
-from daskfacesr.io.archives import has_archive_suffix
 from daskfacesr.io.decode import has_image_suffix
-from daskfacesr.io.files import FileReader
+from daskfacesr.io.files import FileReader, has_archive_suffix
 from daskfacesr.io.listing import Listing, Paths, find_root
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import ArraySource, Shape, Source
 from daskfacesr.pipeline.detect import Finder, count_photos, plan_crops, plan_photos
 from daskfacesr.pipeline.diff import diff
 from daskfacesr.pipeline.ingest import FilePlan, list_input, plan_one_size, read_index
-from daskfacesr.pipeline.output import Output, Overwrite
+from daskfacesr.pipeline.output import IngestSpec, Output, Overwrite
 from daskfacesr.pipeline.readers import Layout
-from daskfacesr.pipeline.spec import IngestSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store import groups
 from daskfacesr.store.staging import Staging

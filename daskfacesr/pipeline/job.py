@@ -10,8 +10,7 @@ import numpy as np
 from daskfacesr.console import log
 from daskfacesr.errors import Refused
 from daskfacesr.evaluate.subjects import assign_folds
-from daskfacesr.imaging.arrays import Array, Size
-from daskfacesr.imaging.fingerprint import hash_bytes
+from daskfacesr.imaging.arrays import Array, Size, hash_bytes
 from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
 from daskfacesr.models.model import Model
 from daskfacesr.pipeline.detect import Finder
@@ -20,10 +19,9 @@ from daskfacesr.pipeline.ingest import plan_near_sizes, plan_one_size, plan_own_
 from daskfacesr.pipeline.inputs import Input, InputData, Opener, input_root
 from daskfacesr.pipeline.leave_one_out import leave_each_out
 from daskfacesr.pipeline.mirror import Mirror
-from daskfacesr.pipeline.output import Output
+from daskfacesr.pipeline.output import Output, RunSpec
 from daskfacesr.pipeline.readers import CROP_COLUMNS
 from daskfacesr.pipeline.restore import Restore
-from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store.store import Store
 

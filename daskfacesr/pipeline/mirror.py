@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from daskfacesr.imaging.arrays import Array, Size
-from daskfacesr.imaging.fingerprint import checksums
+from daskfacesr.imaging.arrays import Array, Size, checksums
 from daskfacesr.io.source import OK, Shape, Source
 from daskfacesr.pipeline.diff import diff, is_same_input, make_index
 from daskfacesr.pipeline.fill import PROBLEM, Chunk, Filler, Tasks, is_settled, report_problems

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from isal.isal_zlib import crc32
-from PIL import Image
 
 from daskfacesr.cluster import Cluster, Stopwatch
 from daskfacesr.errors import BadImage
@@ -18,14 +17,13 @@ from daskfacesr.evaluate.subjects import find_subjects
 from daskfacesr.imaging.align import align
 from daskfacesr.imaging.arrays import Array, Faces, Size, split_rows, strings
 from daskfacesr.imaging.boxes import HEAD, LANDMARK_COLUMNS, window
-from daskfacesr.imaging.resample import cover
+from daskfacesr.imaging.resample import cover, resize
 from daskfacesr.io.decode import TooManyPixels, decode, has_image_suffix, open_image, read_header
 from daskfacesr.io.encode import matching_encoding
 from daskfacesr.io.files import FileReader, iter_files
 from daskfacesr.io.source import OK, Columns, Shape
 from daskfacesr.store.arrays import TEXT
-from daskfacesr.store.chunk_writer import Batch
-from daskfacesr.store.store import NO_IMAGE
+from daskfacesr.store.store import NO_IMAGE, Batch
 
 BOX_COLUMNS = dict.fromkeys(("x", "y", "width", "height", "confidence"), "float64")
 CROP_COLUMNS = (
@@ -112,8 +110,7 @@ class Crops(Layout):
         place = window(cut, size := Size(*photo.shape[:2]))
         crop, scale = photo[place.slices].copy(), min(1, (self.widest_face or cut[2]) / cut[2])
         if scale < 1:
-            sides = [max(1, round(side * scale)) for side in crop.shape[1::-1]]
-            crop = np.asarray(Image.fromarray(crop).resize(sides, Image.Resampling.LANCZOS))
+            crop = resize(crop, Size(*(max(1, round(side * scale)) for side in crop.shape[:2])))
         # A table of boxes gives no landmarks, and nor did the detector of format 2.
         values = dict(zip([*BOX_COLUMNS, *LANDMARK_COLUMNS], cut, strict=False))
         values |= {"crop_x": place.left, "crop_y": place.top, "crop_scale": scale}

@@ -11,11 +11,10 @@ from daskfacesr.cluster import Stopwatch
 from daskfacesr.evaluate.metrics import measure_consistency
 from daskfacesr.evaluate.scores import Scoring
 from daskfacesr.evaluate.subjects import relabel
-from daskfacesr.imaging.arrays import Array, Faces, Size, group_by_shape
+from daskfacesr.imaging.arrays import Array, Faces, Size, checksums, group_by_shape
 from daskfacesr.imaging.boxes import LANDMARK_COLUMNS, Window, auto_scale, count_turns, frame_head
 from daskfacesr.imaging.color import as_rgb, luminance, over_white, split_alpha
 from daskfacesr.imaging.degrade import Degradation
-from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.imaging.resample import cover, crop_to_scale
 from daskfacesr.io.source import Columns, Images, Part, Rows, Shape, Source, require_readable
 from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
@@ -23,8 +22,7 @@ from daskfacesr.methods.method import Hints, Restored
 from daskfacesr.models.model import Model
 from daskfacesr.pipeline.fill import KILLED
 from daskfacesr.store.arrays import PENDING, Schema
-from daskfacesr.store.chunk_writer import Batch
-from daskfacesr.store.store import NO_IMAGE, Store
+from daskfacesr.store.store import NO_IMAGE, Batch, Store
 
 _NO_LANDMARKS = "it has no landmarks to align it by; restore into a new output with --detect"
 

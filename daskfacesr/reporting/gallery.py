@@ -19,9 +19,9 @@ from PIL import Image
 from daskfacesr.imaging.arrays import Faces, Size
 from daskfacesr.imaging.color import over_white
 from daskfacesr.io.encode import encode
-from daskfacesr.io.file_names import PAGE
 from daskfacesr.io.files import version_of
 from daskfacesr.io.location import Location
+from daskfacesr.io.manifest import PAGE
 from daskfacesr.io.source import OK, Columns
 from daskfacesr.sinks.photos import PhotoSink, RestoredPhoto
 from daskfacesr.sinks.sink import Plan, Rendered
@@ -62,15 +62,7 @@ class GallerySink(PhotoSink):
         items = (plan.items[key].tolist() for key in ("name", "status", "file", "height", "width"))
         for name, status, file, *size in sorted(zip(*items, strict=True)):
             layout = _lay_out(Size(*size).enlarged(scale_of.get(file, 1)), len(faces[name]))
-            rows = [
-                [
-                    _round(face.change),
-                    _round(face.confidence),
-                    face.kept,
-                    _state_problem(face.status),
-                ]
-                for face in faces[name]
-            ]
+            rows = [*map(_describe_face, faces[name])]
             pictures.append([name, _state_problem(status), file, _name_sheet(name), *layout, rows])
         return super().tables(plan) | {PAGE: render_page(pictures)}
 
@@ -129,8 +121,9 @@ def _name_sheet(photo: str) -> str:
     return hashlib.blake2b(photo.encode(), digest_size=8).hexdigest()
 
 
-def _round(value: float) -> float | None:
-    return round(value, 2) if isfinite(value) else None
+def _describe_face(face: Any) -> list[Any]:
+    numbers = (round(at, 2) if isfinite(at) else None for at in (face.change, face.confidence))
+    return [*numbers, face.kept, _state_problem(face.status)]
 
 
 def _state_problem(status: str) -> str:

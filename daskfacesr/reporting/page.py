@@ -53,11 +53,9 @@ def _describe_photos(group: ResultGroup) -> dict[str, Any]:
         return {}
     faces, widths = result.count_faces_per_photo(), result.column("width")[result.ok]
     axes = (faces, "faces in a photo", "photos"), (widths.round(), "face width, pixels", "faces")
-    return {
-        "faces_per_photo": faces,
-        "kept": result.column("kept").sum() if result.has("kept") else 0,
-        "histograms": [draw_histogram(*each) for each in axes if len(widths)],
-    }
+    histograms = [draw_histogram(*each) for each in axes if len(widths)]
+    kept = result.column("kept").sum() if result.has("kept") else 0
+    return {"faces_per_photo": faces, "kept": kept, "histograms": histograms}
 
 
 def _show(group: ResultGroup) -> dict[str, Any]:
@@ -75,13 +73,9 @@ def _show(group: ResultGroup) -> dict[str, Any]:
     facts |= {name: likeness[name] for name in ("unlikeness", "trust") if name in likeness}
     chosen = _select(group, facts)
     pictures = read_thumbnails(group, np.concatenate(list(chosen.values())))
-    return {
-        "curves": curves,
-        "chosen": chosen,
-        "pictures": pictures,
-        "facts": {row: _state_facts(facts, row) for row in pictures},
-        "lacks_input": not all(strip[0].is_input for strip in pictures.values()),
-    }
+    shown: dict[str, Any] = {"curves": curves, "chosen": chosen, "pictures": pictures}
+    shown["facts"] = {row: _state_facts(facts, row) for row in pictures}
+    return shown | {"lacks_input": not all(strip[0].is_input for strip in pictures.values())}
 
 
 def _select(group: ResultGroup, facts: dict[str, Array]) -> dict[str, Array]:

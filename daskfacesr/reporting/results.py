@@ -12,15 +12,14 @@ import numpy as np
 import pandas as pd
 
 from daskfacesr.errors import Problem, Refused
-from daskfacesr.evaluate.intervals import Interval, interval_by_person
-from daskfacesr.imaging.arrays import Array, Faces
-from daskfacesr.imaging.fingerprint import checksums
+from daskfacesr.evaluate.subjects import Interval, interval_by_person
+from daskfacesr.imaging.arrays import Array, Faces, checksums
 from daskfacesr.io.location import Location, PathLike
 from daskfacesr.io.source import OK, Images
 from daskfacesr.methods.catalog import METHODS
 from daskfacesr.models.ready import READY
+from daskfacesr.pipeline.output import RunSpec
 from daskfacesr.pipeline.restore import make_pair, truth_for
-from daskfacesr.pipeline.spec import RunSpec
 from daskfacesr.store.receipts import Tally
 from daskfacesr.store.store import NO_IMAGE, Store, find_source, open_faces
 
@@ -123,26 +122,11 @@ class Row:
     means: Mapping[str, float]
     gains: Mapping[str, float]
     intervals: Mapping[str, Interval]
-
-    @property
-    def psnr(self) -> float:
-        return self.means.get("psnr", nan)
-
-    @property
-    def ssim(self) -> float:
-        return self.means.get("ssim", nan)
-
-    @property
-    def consistency(self) -> float:
-        return self.means.get("consistency", nan)
-
-    @property
-    def gain(self) -> float:
-        return self.gains.get("psnr", nan)
-
-    @property
-    def gain_interval(self) -> Interval | None:
-        return self.intervals.get("psnr")
+    psnr: float
+    ssim: float
+    consistency: float
+    gain: float
+    gain_interval: Interval | None
 
 
 class ResultGroup:
@@ -208,7 +192,10 @@ class ResultGroup:
                         intervals[name] = interval
         counts = self.faces if ok.any() else 0, int((self._anywhere & ~ok).sum())
         about = (result.bank, result.faces_per_second) if result else ("", nan)
-        return Row(label, self.data, self.spec.scale, *counts, *about, means, gains, intervals)
+        named: dict[str, Any] = {n: means.get(n, nan) for n in ("psnr", "ssim", "consistency")}
+        named |= {"gain": gains.get("psnr", nan), "gain_interval": intervals.get("psnr")}
+        scale = self.spec.scale
+        return Row(label, self.data, scale, *counts, *about, means, gains, intervals, **named)
 
 
 def group_results(results: Sequence[Result]) -> list[ResultGroup]:
@@ -281,7 +268,5 @@ def _list_names(source: Location) -> list[str]:
 def _name_apart(choices: Mapping[_Thing, list[str]]) -> dict[_Thing, str]:
     """Give each thing the first of its possible names that is no other's, or else the last."""
     counts = Counter(name for names in choices.values() for name in set(names))
-    return {
-        thing: next((name for name in names if counts[name] == 1), names[-1])
-        for thing, names in choices.items()
-    }
+    own = {thing: [n for n in names if counts[n] == 1] for thing, names in choices.items()}
+    return {thing: [*own[thing], names[-1]][0] for thing, names in choices.items()}

@@ -16,9 +16,8 @@ from itertools import compress
 import pandas as pd
 
 from daskfacesr.errors import Refused, RunFailed
-from daskfacesr.io.file_names import METRICS
 from daskfacesr.io.location import ZARR_MARKERS, Location
-from daskfacesr.io.manifest import MANIFEST, UNFINISHED, UNFINISHED_MARK, Manifest, measure
+from daskfacesr.io.manifest import MANIFEST, METRICS, UNFINISHED, UNFINISHED_MARK, Manifest, measure
 from daskfacesr.store import migrations
 from daskfacesr.store.groups import SPOOL
 from daskfacesr.store.lease import lease
@@ -155,12 +154,7 @@ class ExportFolder:
 
     def write(self, name: str, content: bytes, writer: str, modified: float | None = None) -> None:
         """Write a file whole or not at all. Each `writer` has a folder of its own to do that in."""
-        if (file := self.location / name).is_object_store:
-            return file.write(content)
-        (temporary := self.work / f"{writer}-partial/file").write(content)
-        if modified is not None and file.is_local:
-            os.utime(temporary.url, (modified, modified))
-        return temporary.move_to(file)
+        (self.location / name).replace(content, self.work / f"{writer}-partial/file", modified)
 
     def remove(self, name: str) -> None:
         """Remove a file, and the folders that it leaves empty."""

@@ -6,11 +6,10 @@ import numpy as np
 
 from daskfacesr.imaging.arrays import strings
 from daskfacesr.io.encode import ENCODINGS, encode
-from daskfacesr.io.file_names import DATASET, face_files
 from daskfacesr.io.location import Location
+from daskfacesr.io.manifest import DATASET, face_files
 from daskfacesr.pipeline.diff import make_index
-from daskfacesr.sinks.sink import Plan, Rendered, Sink
-from daskfacesr.store.metrics_table import metrics_json, metrics_of
+from daskfacesr.sinks.sink import Plan, Rendered, Sink, metrics_json, metrics_of
 
 
 class FolderSink(Sink):

@@ -10,25 +10,23 @@ import numpy as np
 import pandas as pd
 
 from daskfacesr.errors import BadImage, Refused
-from daskfacesr.imaging.arrays import Faces, Size, strings
+from daskfacesr.imaging.arrays import Faces, Size, checksums, strings
 from daskfacesr.imaging.boxes import Window, auto_scale, paste_face
-from daskfacesr.imaging.fingerprint import checksums
 from daskfacesr.io.decode import decode
 from daskfacesr.io.encode import ENCODINGS, encode, require_encodable
-from daskfacesr.io.file_names import face_files
 from daskfacesr.io.files import iter_files, version_of
 from daskfacesr.io.listing import list_files
 from daskfacesr.io.location import Location
+from daskfacesr.io.manifest import face_files
 from daskfacesr.io.metadata import Metadata, read_metadata
 from daskfacesr.io.source import OK
 from daskfacesr.limits import LARGEST_ENLARGED_PIXELS
 from daskfacesr.models.model import Model
 from daskfacesr.models.ready import ready_model
 from daskfacesr.pipeline.diff import make_index
-from daskfacesr.pipeline.spec import RunSpec
-from daskfacesr.sinks.sink import SAME_FORMAT, Plan, Rendered, Sink
+from daskfacesr.pipeline.output import RunSpec
+from daskfacesr.sinks.sink import SAME_FORMAT, Plan, Rendered, Sink, metrics_of
 from daskfacesr.store.groups import SPOOL
-from daskfacesr.store.metrics_table import metrics_of
 from daskfacesr.store.store import Store, list_origins
 
 _PHOTO_COLUMNS = ("source_crc", "file_crc", "faces", "height", "width")

@@ -12,8 +12,7 @@ from daskfacesr.io.encode import ENCODINGS, encode
 from daskfacesr.io.files import version_of
 from daskfacesr.io.location import Location
 from daskfacesr.io.source import OK
-from daskfacesr.sinks.sink import Plan, Rendered, Sink
-from daskfacesr.store.metrics_table import metrics_json, metrics_of
+from daskfacesr.sinks.sink import Plan, Rendered, Sink, metrics_json, metrics_of
 
 SHARD_BYTES = 128 << 20
 """A shard ends when its faces would take this much unencoded. It is built in memory."""

@@ -1,6 +1,8 @@
-"""What a kind of export must provide. `write_export` does everything else."""
+"""What a kind of export must provide, and its table of metrics. `write_export` does the rest."""
 
+import io
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,17 +12,20 @@ import pandas as pd
 from daskfacesr.caching import cached_property
 from daskfacesr.errors import Refused
 from daskfacesr.imaging.arrays import Array
+from daskfacesr.imaging.boxes import LANDMARK_COLUMNS
 from daskfacesr.io.encode import ENCODINGS
-from daskfacesr.io.file_names import METRICS
 from daskfacesr.io.files import version_of
 from daskfacesr.io.location import Location
+from daskfacesr.io.manifest import METRICS
 from daskfacesr.io.metadata import METADATA_LEVELS
 from daskfacesr.io.source import Columns, LazyImages
-from daskfacesr.store.metrics_table import metrics_csv
 from daskfacesr.store.store import Store, list_origins
 
 SAME_FORMAT = "same"
 """For whole photos: JPEG stays JPEG, and what is lossless or transparent becomes PNG."""
+_FIRST = ("name", "subject", "status", "photo", "x", "y", "width", "height", "confidence", "kept")
+_CSV: Any = {"float_format": "%.6f", "lineterminator": "\r\n"}
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 class Plan(NamedTuple):
@@ -102,3 +107,43 @@ def check_options(format: str, metadata: str = "safe", photos: bool = False) -> 
     if metadata not in METADATA_LEVELS:
         raise Refused(f"Unknown --metadata {metadata!r}. Choose {', '.join(METADATA_LEVELS)}.")
     return name
+
+
+def metrics_of(store: Store) -> Columns:
+    """Return the columns that users see. `problem` is among them only while a row has one."""
+    names = (*_FIRST, *store.schema.scores, "scale", *LANDMARK_COLUMNS, "problem")
+    columns = store.columns(*names)
+    if not np.any(columns.get("problem", "") != ""):
+        columns.pop("problem", None)
+    return columns
+
+
+def metrics_csv(columns: Columns) -> bytes:
+    """Return the rows in order of name, so that it does not show when each face arrived."""
+    content, rows = io.BytesIO(), np.argsort(columns["name"], kind="stable")
+    for number, table in enumerate(_split_rows(columns, rows, as_text)):
+        table.to_csv(content, index=False, header=not number, **_CSV)
+    return content.getvalue()
+
+
+def metrics_json(columns: Columns, rows: Array) -> bytes:
+    """Return a line of JSON for each of these rows. A missing score is null."""
+    content = io.BytesIO()
+    for table in _split_rows(columns, rows, str):
+        text = table.to_json(orient="records", lines=True, double_precision=6, force_ascii=False)
+        content.write(text.replace("\\/", "/").encode())  # so that a search finds a name
+    return content.getvalue()
+
+
+def as_text(cell: str) -> str:
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
+    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell
+
+
+def _split_rows(columns: Columns, rows: Array, spell: Callable[[str], str]) -> Iterator[Any]:
+    """Python's objects for a million rows at once would take far more memory than their text."""
+    for part in np.array_split(rows, len(rows) // 5000 + 1):
+        block = ((name, values[part]) for name, values in columns.items())
+        yield pd.DataFrame(
+            {n: [*map(spell, v.tolist())] if v.dtype.kind == "T" else v for n, v in block}
+        )

@@ -7,8 +7,7 @@ held bare weights. They are put in a graph by ONNX text, so that opening one nee
 from typing import Any
 
 from daskfacesr.methods.method import Arrays
-from daskfacesr.methods.network.graph import GraphWriter
-from daskfacesr.methods.network.running import INPUT, as_arrays
+from daskfacesr.methods.network.running import INPUT, GraphWriter, as_arrays
 
 UNFINISHED_EXPORT = b"Run the same jobs.export command again to finish.\n"
 """What the README.txt of an unfinished export said."""

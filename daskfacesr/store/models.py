@@ -10,8 +10,7 @@ from daskfacesr.errors import Refused
 from daskfacesr.imaging.arrays import Array, parse_size
 from daskfacesr.io.location import Location
 from daskfacesr.io.zarr_arrays import open_store
-from daskfacesr.models.model import Model
-from daskfacesr.models.recipe import Recipe
+from daskfacesr.models.model import Model, Recipe
 from daskfacesr.store import groups, migrations
 from daskfacesr.store.arrays import COMPRESSED, CONFIG, metadata_of
 

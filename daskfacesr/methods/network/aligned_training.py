@@ -28,7 +28,7 @@ _EXPORT_FACES, _EXPORT_PIXELS = 128, 8 << 20
 
 def make_network(members: int, blocks: int, channels: int, pairs: Pairs) -> AlignedNetwork:
     """Return an untrained network for the bank's size and degradation."""
-    operator, is_noisy = pairs.degradation.operator(pairs.large_size), pairs.degradation.is_noisy
+    operator, is_noisy = pairs.reduce, pairs.degradation.is_noisy
     reduce = [operator.rows, operator.columns]
     # A gate says how noisy or soft a face is, which only matters where that varies.
     level = Level(blocks, channels, channels, back_side=3, gated=is_noisy, mirrored=True)

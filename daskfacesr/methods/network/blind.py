@@ -10,7 +10,7 @@ from daskfacesr.imaging import screens
 from daskfacesr.imaging.arrays import Array, Faces, Size, split_rows
 from daskfacesr.imaging.boxes import is_large
 from daskfacesr.imaging.color import luminance
-from daskfacesr.imaging.resample import to_uint8
+from daskfacesr.imaging.resample import resize, to_uint8
 from daskfacesr.methods.method import Arrays, Hints, Restored, Restorer
 from daskfacesr.methods.network.running import make_runner, make_tiled_runner
 
@@ -189,10 +189,8 @@ def _remove_screens(images: Faces) -> tuple[Faces, Array]:
     if (found := combed | np.array(spacings, bool)).any():
         images = images.copy()
     for row in np.flatnonzero(found):
-        image, spacing = images[row], spacings[row]
-        images[row] = (
-            screens.remove_dots(image, spacing) if spacing else screens.remove_combs(image)
-        )
+        image, dots = images[row], spacings[row]
+        images[row] = screens.remove_dots(image, dots) if dots else screens.remove_combs(image)
     return images, found
 
 
@@ -214,7 +212,4 @@ def _pad(images: Faces) -> Faces:
 
 
 def _resize(images: Faces, size: Size) -> Faces:
-    if Size.of(images) == size:
-        return images
-    lanczos = Image.Resampling.LANCZOS
-    return np.array([Image.fromarray(image).resize(size[::-1], lanczos) for image in images])
+    return images if Size.of(images) == size else np.array([resize(each, size) for each in images])

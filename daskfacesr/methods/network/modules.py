@@ -240,9 +240,8 @@ class AlignedNetwork(nn.Module):
         self.level, self.scale = level, len(enlarge[0]) // self.small[0]
         self.enlarge = [tensor(matrix) for matrix in enlarge]
         self.reduce = [tensor(matrix) for matrix in reduce or ()]
-        self.learned = nn.ModuleList(
-            AlignedTrunk(level, self.small, self.scale) for _ in range(members)
-        )
+        trunks = (AlignedTrunk(level, self.small, self.scale) for _ in range(members))
+        self.learned = nn.ModuleList(trunks)
 
     def forward(
         self, small: Tensor, member: int | None = None, dropout: Tensor | None = None

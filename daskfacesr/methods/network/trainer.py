@@ -15,8 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from daskfacesr.errors import RunFailed
-from daskfacesr.imaging.arrays import Array, split_rows
-from daskfacesr.imaging.fingerprint import hash_bytes
+from daskfacesr.imaging.arrays import Array, hash_bytes, split_rows
 from daskfacesr.methods.method import Progress
 from daskfacesr.methods.network.modules import FAST_TYPE
 
@@ -88,9 +87,7 @@ def train(
         count = shard.stop - shard.start
         value = loss(np.random.default_rng([schedule.seed, step, shard.start]), count)
         if not value.isfinite():
-            raise RunFailed(
-                f"Training diverged at rate {schedule.rate:g}. Lower it with --set rate=."
-            )
+            raise RunFailed(f"Training diverged at rate {schedule.rate:g}. Lower --set rate=.")
         share = value * count / schedule.batch
         return torch.autograd.grad(share, list(weights.values()), materialize_grads=True)
 
@@ -142,9 +139,7 @@ def _start_threads(shards: int) -> Iterator[ThreadPoolExecutor]:
     cores, threads = os.cpu_count() or 1, torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        with ThreadPoolExecutor(
-            min(shards, cores), initializer=torch.set_num_threads, initargs=(1,)
-        ) as pool:
+        with ThreadPoolExecutor(min(shards, cores), "train", torch.set_num_threads, (1,)) as pool:
             yield pool
     finally:
         torch.set_num_threads(threads)

@@ -10,6 +10,7 @@ lie on a binary grid, so float32 sums them exactly. BLAS orders a sum by the pro
 face's place in its batch, and this way neither changes a pixel.
 """
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -127,10 +128,8 @@ def factor_tiles(arrays: Arrays, examples: Faces, codes: int) -> Arrays:
     weights[:, :, -1:] += np.concatenate([moved, moved @ axes, [0]])[chosen][:, :, None] @ weights
 
     features = _gather_features(whole, examples[pick_evenly(len(examples), _EXAMPLES)])
-    rows = (
-        _factor_row(*row, features, codes, axes.shape[1])
-        for row in zip(chosen, weights, strict=True)
-    )
+    factor = partial(_factor_row, features=features, codes=codes, scores=axes.shape[1])
+    rows = map(factor, chosen, weights)
     names = "tile_features", "tile_codes", "tile_weights"
     return arrays | whole | dict(zip(names, map(np.stack, zip(*rows, strict=True)), strict=True))
 
@@ -158,10 +157,9 @@ def _factor_row(
     encoders = np.pad(refitted.mT.astype(np.float32), ((0, 0), (0, 1), (0, 1)))
     encoders = _round_to_grid(_STEPS_A_LEVEL * encoders, 11)
     encoders[:, -1, -1] = 1
-    decoders = _round_to_grid(
-        np.concatenate([directions.mT / _STEPS_A_LEVEL, weights[:, -1:]], axis=1), 13
-    )
-    return np.column_stack([chosen[tile, kept], chosen[:, -1]]), encoders, decoders
+    decoders = np.concatenate([directions.mT / _STEPS_A_LEVEL, weights[:, -1:]], axis=1)
+    used = np.column_stack([chosen[tile, kept], chosen[:, -1]])
+    return used, encoders, _round_to_grid(decoders, 13)
 
 
 def _round_to_grid(values: Array, bits: int) -> Array:
