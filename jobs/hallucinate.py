@@ -18,9 +18,8 @@ _NOT_FOR_THE_DEMO = (
     f"--bank --model --method --strength --device --simulate {RECIPE} {FINDER} {SCORING}",
     f"--size --export --format --photos --metadata --prune --dry-run --chunk-size {RUN}",
     option("--demo", "Run on sample faces, into the folder demo-output."),
+    *(click.Argument([name], required=False) for name in ("input", "output")),
 )
-@click.argument("input", required=False)
-@click.argument("output", required=False)
 def main(input: str | None, output: str | None, demo: bool, **options: Any) -> int:
     """Restore the faces in INPUT into the zarr store OUTPUT.
 

@@ -16,8 +16,8 @@ from jobs._options import option
         default="report.html",
     ),
     option("--face NAME...", "A face for the figure. Default: five."),
+    click.Argument(["results"], metavar="RESULT...", nargs=-1, required=True),
 )
-@click.argument("results", metavar="RESULT...", nargs=-1, required=True)
 def main(results: tuple[str, ...], output: str, face: tuple[str, ...], overwrite: bool) -> int:
     """Set results side by side in one file, and print the table.
 

@@ -217,7 +217,7 @@ def test_what_cannot_be_compared_is_refused_before_any_row_is_computed(
         "enlarges 4 times, and this comparison 2": {"model": model_path, "scale": 2},
         "Leave out `bank`": {"bank": bank_path, "leave_one_out": True},
         "also in the bank": {"bank": unseen, "method": ["spline", "eigen"]},
-        "makes faces of 40x56": {"bank": bank[:4, :, :40], "method": "eigen"},
+        "is scored on 40x56": {"bank": bank[:4, :, :40], "method": "eigen"},
         "such as a.png, pairs with": {"outside": {"theirs": strangers}},
         "Give `scale` 2": {"method": "spline", "small": half},
         "could replace the originals": {"method": "spline", "export_small": truth},

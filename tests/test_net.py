@@ -171,7 +171,7 @@ def test_divergence_is_an_error_with_a_way_out(bank):
     network = aligned_training.make_network(1, 1, 8, Pairs(bank, BOX))
     network.learned[0].head.weight.detach().mul_(np.inf)
     schedule = trainer.Schedule(steps=2, batch=2, shard=2, rate=0.1, decay=0, seed=0)
-    with pytest.raises(RunFailed, match="Lower it with --set rate="):
+    with pytest.raises(RunFailed, match="Lower its --set rate="):
         aligned_training.fit_aligned(network, 0, 0, Pairs(bank, BOX), schedule)
 
 

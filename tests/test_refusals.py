@@ -62,7 +62,7 @@ LEAVE = {"bank": None, "leave_one_out": True, "input": "photos"}
         ({"parameters": {"a": "nan"}}, "a is 'nan'"),
         ({"scale": 5}, "scale is 5"),
         ({"degradation": "smear"}, "'smear'"),
-        ({"subjects": "("}, "not a regular expression"),
+        ({"subjects": "("}, "is malformed"),
         ({"subjects": r"\d+"}, "no group"),
         ({"chunk_size": 0}, "`chunk_size` is 0"),
         ({"folds": 3}, "Add leave_one_out=True"),

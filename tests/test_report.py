@@ -320,7 +320,7 @@ def test_a_figure_has_the_input_each_method_and_the_truth_of_the_named_faces(
     # The tools' errors are the same for every face, so they gain most where bicubic is worst.
     plain = [float(axes.get_xlabel().split()[0]) for axes in ruled[3::5]]
     assert (len(plain), plain) == (5, sorted(plain))
-    for file, message in ("f.png", "'007.png' is not a face that every"), ("t.md", "of a figure"):
+    for file, message in ("f.png", "'007.png' is not a face that every"), ("t.md", "for a figure"):
         with pytest.raises(Refused, match=message):
             daskfacesr.report(compared, tmp_path / file, face="007.png")
 

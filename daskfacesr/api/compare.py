@@ -208,7 +208,7 @@ def compare(
             elif entry is plain or isinstance(entry, Method):
                 job.settings["model"] = None  # it has no weights to tell apart
             job.plan()
-            check_input(_count_sizes(job), job.faces, job.model, simulate=True)
+            check_input(_count_sizes(job), job, label)
             jobs[label] = job
         if opener.overwrite is Overwrite.YES:
             # All at once, so that the rerun of an interrupted --overwrite need not do it again.

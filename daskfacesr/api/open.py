@@ -1,7 +1,6 @@
 """Reading what a job wrote."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -16,28 +15,21 @@ from daskfacesr.sinks.sink import metrics_of
 from daskfacesr.store.store import Store, find_store
 
 
-@dataclass(frozen=True)
 class FinishedStore:
     """A finished result or face store."""
 
-    table: Store = field(repr=False)
+    def __init__(self, table: Store) -> None:
+        self.table, self.images = table, LazyImages(table)
+        self.settings: dict[str, Any] = dict(table.attributes["settings"])
 
     def __len__(self) -> int:
         return self.table.count
-
-    @cached_property
-    def images(self) -> LazyImages:
-        return LazyImages(self.table)
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """A table of the columns of metrics.csv, with a row for each image, in the same order."""
         columns = metrics_of(self.table).items()
         return pd.DataFrame({n: v.tolist() if v.dtype.kind == "T" else v for n, v in columns})
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return dict(self.table.attributes["settings"])
 
 
 @reword_errors()

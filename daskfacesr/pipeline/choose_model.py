@@ -41,7 +41,8 @@ def choose_model(
             scale = DEFAULTS["scale"]
         model = model if scale is None else rescale(model, scale)
         if model.recipe.scale > own and not method.faces_only:
-            raise Refused(f"{model.bank_name} is for scale {own}, not {scale}. Leave out --scale.")
+            name = model.bank_name
+            raise Refused(f"{name} enlarges {own} times, not {scale}. Leave out --scale.")
         parameters = parameters if isinstance(given, Model) else {}
     asked = make_method(method, parameters) if parameters else method
     require_own_recipe(model, scale=scale, **{key: getattr(asked, key) for key in parameters})

@@ -97,8 +97,8 @@ class Job:
             options: dict[str, Any] = {"prune": self.prune, "finder": self.finder}
             options["learning_scale"] = model.recipe.scale if is_scored else None
             faces = self.opener.open(self.input, "input", intake, **options)
-            check_input(faces.sizes, faces, model, simulate=is_scored)
             self.opener.shared["input"] = faces
+            check_input(faces.sizes, self)
         return self.faces
 
     @property
@@ -202,8 +202,9 @@ class Job:
         return replace(summary, **{n: getattr(summary, n) + getattr(ingested, n) for n in names})
 
 
-def check_input(sizes: Counter[Size], what: Input, model: Model, *, simulate: bool) -> None:
+def check_input(sizes: Counter[Size], job: Job, name: str = "this model") -> None:
     """Refuse an input if the model cannot take half of it. A smaller part fails face by face."""
+    model, simulate = job.model, job.step.degradation is not None
     large, scale = model.large_size, model.recipe.scale
     if not large or not sizes.total():
         return
@@ -226,7 +227,7 @@ def check_input(sizes: Counter[Size], what: Input, model: Model, *, simulate: bo
     else:
         way_out = "The ready model takes any size: leave out --bank and --model."
     wanted = f"is scored on {large}" if simulate else f"takes {model.takes}"
-    raise Refused(f"{what} holds {size} faces, but this model {wanted}.\n{way_out}")
+    raise Refused(f"{job.faces} holds {size} faces, but {name} {wanted}.\n{way_out}")
 
 
 def check_mode(

@@ -87,7 +87,7 @@ def train(
         count = shard.stop - shard.start
         value = loss(np.random.default_rng([schedule.seed, step, shard.start]), count)
         if not value.isfinite():
-            raise RunFailed(f"Training diverged at rate {schedule.rate:g}. Lower --set rate=.")
+            raise RunFailed(f"Training diverged at rate {schedule.rate:g}. Lower its --set rate=.")
         share = value * count / schedule.batch
         return torch.autograd.grad(share, list(weights.values()), materialize_grads=True)
 
