@@ -248,7 +248,8 @@ def _run_all(
             break
         index, outcome = pool.wait()
         if isinstance(outcome, AttemptFailed) and tries[index] < _ATTEMPTS:
-            log.warning("%s. Trying it again.", str(outcome).splitlines()[0].rstrip("."))
+            if tries.total() == len(tries):  # one at a time, since a fault can fail every chunk
+                log.warning("%s. Trying it again.", str(outcome).splitlines()[0].rstrip("."))
             submit(index)
             continue
         if isinstance(outcome, Problem):

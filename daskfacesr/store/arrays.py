@@ -1,5 +1,6 @@
 """The zarr arrays of a face store or result: their types, and reading or writing one chunk."""
 
+import asyncio
 import json
 import os
 import struct
@@ -15,6 +16,7 @@ import google_crc32c
 import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
+from zarr.core.sync import sync
 from zarr.errors import UnstableSpecificationWarning
 from zarr.storage import StorePath
 
@@ -130,23 +132,30 @@ class ChunkArrays:
         metadata = self._declare(name).metadata
         return f"{name}/{metadata.encode_chunk_key((index, *[0] * (metadata.ndim - 1)))}"
 
-    def write(self, name: str, index: int, values: Array) -> int:
-        """Write a whole chunk, and return the size of its file."""
-        self._open(name, open_store(self.location)).blocks[index] = values
-        file = self.location / self.key(name, index)
-        if (size := file.size()) > _WORTH_EVICTING and file.is_local:
-            _evict(file.url)
-        return size
+    def write(self, index: int, values: Columns) -> dict[str, int]:
+        """Write a whole chunk of each of these arrays, and return the size of each file."""
+        rows = slice(index * self.chunk_size, (index + 1) * self.chunk_size)
+        arrays = {name: self._open(name, open_store(self.location)) for name in values}
+
+        async def write_all() -> None:  # in one call, since each waits for two of zarr's threads
+            await asyncio.gather(*(arrays[name].setitem(rows, values[name]) for name in values))
+
+        sync(write_all())
+        keys = [self.key(name, index) for name in values]
+        sizes = self.location.map(lambda key: (self.location / key).size(), keys)
+        if sizes[0] > _WORTH_EVICTING and self.location.is_local:
+            _evict((self.location / keys[0]).url)
+        return dict(zip(keys, sizes, strict=True))
 
     def read(self, name: str, index: int, count: int) -> Array:
         """Read the first `count` rows of a chunk, or raise DamagedChunk."""
         array, start = self._open(name, self._reader), index * self.chunk_size
         try:
-            values: Any = array[start : start + count]
+            values: Any = zarr.Array(array)[start : start + count]
         except (ValueError, RuntimeError):  # of a codec; the disk and the network raise OSError
             raise DamagedChunk from None
         # zarr reads a missing chunk as the fill value.
-        is_blank = ((values[:1] == array.fill_value) | (values[:1] != values[:1])).all()
+        is_blank = ((values[:1] == array.metadata.fill_value) | (values[:1] != values[:1])).all()
         if is_blank and not (self.location / self.key(name, index)).exists():
             raise DamagedChunk
         return values
@@ -155,9 +164,8 @@ class ChunkArrays:
     def _reader(self) -> Any:
         return open_store(self.location, read_only=True)
 
-    def _open(self, name: str, store: Any) -> "zarr.Array[Any]":
-        metadata = self._declare(name).metadata
-        return zarr.Array(zarr.AsyncArray(metadata, StorePath(store, name), CONFIG))
+    def _open(self, name: str, store: Any) -> Any:
+        return zarr.AsyncArray(self._declare(name).metadata, StorePath(store, name), CONFIG)
 
     def _declare(self, name: str, count: int = _ENDLESS) -> "zarr.Array[Any]":
         schema, rows = self.schema, (count, self.chunk_size)

@@ -338,9 +338,7 @@ class ChunkWriter:
             self._pixels[kept] = table.chunk_pixels(self.old)[kept]
         table.require_visible()
         arrays = ChunkArrays(self._target, table.schema, table.chunk_size)
-        values = {table.schema.pixels: self._pixels} | self._padded
-        sizes = self._target.map(lambda name: arrays.write(name, index, values[name]), values)
-        self._sizes = {arrays.key(name, index): n for name, n in zip(values, sizes, strict=True)}
+        self._sizes = arrays.write(index, {table.schema.pixels: self._pixels} | self._padded)
 
     def sign(self, input_version: str, started: float, seconds: dict[str, float]) -> Receipt:
         """Write the receipt, which makes the chunk count."""
