@@ -62,10 +62,10 @@ def test_a_job_that_is_slow_to_begin_still_gets_its_forecast(
     monkeypatch.setattr(console, "_LINE_EVERY", 0.001)
     run = Cluster.map
 
-    def after_the_forecast(cluster, label, function, items):
+    def after_the_forecast(cluster, label, function, items, *more):
         if label == "ingest":
             wait_for(lambda: console._job.get().estimates, 60)
-        return run(cluster, label, function, items)
+        return run(cluster, label, function, items, *more)
 
     monkeypatch.setattr(Cluster, "map", after_the_forecast)
     folder = write_folder(tmp_path / "in", small[:4])

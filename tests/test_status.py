@@ -70,10 +70,10 @@ def test_a_job_is_unfinished_at_every_stage_and_says_which_it_is_at(tmp_path, mo
     store, run, seen = tmp_path / "out.zarr", Cluster.map, {}
     (photos := tmp_path / "photos").mkdir()
 
-    def looking(cluster, label, function, items):
+    def looking(cluster, label, function, items, *more):
         if items:
             seen[label] = daskfacesr.status(store)
-        return run(cluster, label, function, items)
+        return run(cluster, label, function, items, *more)
 
     monkeypatch.setattr(Cluster, "map", looking)
     # The second run adds a photo to a result that was finished.

@@ -120,14 +120,14 @@ class Cluster:
         """Say how many images are about to be worked on, so that a large job gets workers."""
         self.needs_workers |= images >= LARGE_JOB
 
-    def map(self, label: str, function: Work, items: Items) -> Iterator[tuple[int, Any]]:
+    def map(self, label: str, function: Work, items: Items, threads: int = 0) -> Iterator[Any]:
         """Yield each index with `function(index, item)` or `Crashed`. `label` names Dask's bar.
 
         `function` is sent to each worker once. It may run in several threads at a time, and again
         for an item that it has finished, if the worker that held the result dies. An item is
-        looked up only when it is about to be sent.
+        looked up only when it is about to be sent. `threads` limits the driver's own.
         """
-        self._maps.append(running := self._map(label, function, items))
+        self._maps.append(running := self._map(label, function, items, threads))
         return running
 
     def map_all(self, label: str, function: Work, items: Items) -> dict[int, Any]:
@@ -174,10 +174,10 @@ class Cluster:
             ended.set()
         publish()
 
-    def _map(self, label: str, function: Work, items: Items) -> Generator[Any, None, None]:
+    def _map(self, label: str, function: Work, items: Items, threads: int) -> Generator[Any]:
         pending, patience = deque(items), self.options.patience
         if pending and not self.needs_workers:
-            pool = DriverPool(function, pending, min(len(pending), self.threads))
+            pool = DriverPool(function, pending, min(len(pending), threads or self.threads))
             blas = threadpool_limits(1, "blas") if pool.threads > 1 else nullcontext()
             with pause_watchdog(), blas, closing(pool):
                 yield from _run_all(pool, pending, items, patience)

@@ -65,6 +65,7 @@ class Filler:
     store: Store
     keeps_good_rows: bool = False
     """If so, a good row that the step would fail stays, and gets a `problem`."""
+    driver_threads: int = 0
 
     def fill(self, tasks: Tasks, cluster: Cluster) -> Summary:
         """Bring the chunks in `tasks` up to date, and mark the store as finished."""
@@ -132,7 +133,7 @@ class Filler:
 
     def _run(self, tasks: Tasks, cluster: Cluster) -> Iterator[tuple[int, Receipt]]:
         killers = 0
-        for task, result in cluster.map(self.step.label, self.write, tasks):
+        for task, result in cluster.map(self.step.label, self.write, tasks, self.driver_threads):
             if isinstance(result, Crashed):
                 if (killers := killers + len(tasks[task])) == len(self.store.chunks) > 1:
                     raise explain_crash(f"Every chunk of {self.store} kills its workers")
