@@ -129,7 +129,9 @@ def photo_formats(bench: Bench, megapixels: int) -> Iterator[Row]:
     """Encode an enlarged photo, as an export of whole photos does."""
     side = round(1000 * megapixels**0.5)
     tile = daskfacesr.load_model()(data.astronaut()[None])[0]
-    photo = np.tile(tile, (-(-side // len(tile)),) * 2 + (1,))[:side, :side].copy()
+    # Each copy is shifted, or a compressor would find it again along the row.
+    row = np.hstack([np.roll(tile, 300 * n, axis=0) for n in range(side // len(tile) + 1)])
+    photo = np.resize(row, (side, *row.shape[1:]))[:, :side].copy()
     image, file = Image.fromarray(photo), bench.folder / "out"
     baselines: dict[str, tuple[str, dict[str, Any]]] = {
         "Pillow's default PNG": ("png", {}),

@@ -69,15 +69,9 @@ class YuNet:
     """The network in any of its makers' ONNX files."""
 
     def __init__(self, onnx: bytes) -> None:
-        from onnx import ModelProto
-
         from daskfacesr.methods.network.engine import session
 
-        # Some of the files declare one size, but their layers take any.
-        model = ModelProto.FromString(onnx)
-        for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
-            value.type.tensor_type.ClearField("shape")
-        self._session = session(model.SerializeToString())
+        self._session = session(onnx)
 
     def __call__(self, pixels: Faces, least: float) -> Array:
         """Return the detections of at least that confidence in a grey or RGB image."""
@@ -181,8 +175,7 @@ class Detector:
         if onnx is None:
             path = download("the detector", _HUB_REPOSITORY, _HUB_FILE, _GET_THE_FILE, _HUB_COMMIT)
             onnx = Path(path).read_bytes()
-        _load_network(onnx)
-        return cls(onnx, f"file {hash_bytes(onnx)[:12]}", float(least))
+        return cls(_accept_any_size(onnx), f"file {hash_bytes(onnx)[:12]}", float(least))
 
     @property
     def identity(self) -> str:
@@ -209,16 +202,23 @@ class Detector:
         return sort_in_reading_order(drop_duplicates(np.concatenate(found)).round(2))
 
 
-@lru_cache(maxsize=4)
-def _load_network(onnx: bytes) -> YuNet:
+_load_network = lru_cache(maxsize=4)(YuNet)
+
+
+def _accept_any_size(onnx: bytes) -> bytes:
+    """Check a file of YuNet, and drop the one size that some declare: their layers take any."""
+    from onnx import ModelProto  # it takes most of a second, which workers are spared
+
     try:
-        network = YuNet(onnx)
-        network(np.zeros((32, 32, 3), np.uint8), least=0)
+        model = ModelProto.FromString(onnx)
+        for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+            value.type.tensor_type.ClearField("shape")
+        _load_network(onnx := model.SerializeToString())(np.zeros((32, 32, 3), np.uint8), least=0)
     except (ImportError, MemoryError):
         raise
     except Exception:  # ONNX Runtime's errors share no base class
         raise Refused(f"The detector's file is not YuNet. To get it, {_GET_THE_FILE}.") from None
-    return network
+    return onnx
 
 
 class _Search:

@@ -30,7 +30,8 @@ from daskfacesr.store.groups import SPOOL
 from daskfacesr.store.store import Store, list_origins
 
 _PHOTO_COLUMNS = ("source_crc", "file_crc", "faces", "height", "width")
-_PIXELS_A_TASK = 500_000
+_PIXELS_A_TASK, _LEAST_PIXELS = 500_000, 5000
+"""However small a photo is, it costs about as much as one of `_LEAST_PIXELS`."""
 _AGAIN = "run jobs.hallucinate again first"
 _NO_LOCATION = "Where the photos were taken was left out of them. To keep it, add --metadata all."
 
@@ -98,10 +99,11 @@ class PhotoSink(Sink):
             version_of(self.store.book.store_id, self.metadata, crc, [f[1:] for f in faces[name]])
             for name, crc in zip(names, known["source_crc"].tolist(), strict=True)
         ]
+        costs = (max(size.pixels, _LEAST_PIXELS) for size in sizes)
         index = make_index(
             files,
             np.array(versions, np.int64),
-            task=np.cumsum([0, *(size.pixels for size in sizes)])[:-1] // _PIXELS_A_TASK,
+            task=np.cumsum([0, *costs])[:-1] // _PIXELS_A_TASK,
             original=pd.Series(map(originals.get, names), dtype=object),
             file_crc=known["file_crc"],
             faces=pd.Series([faces[name] for name in names], dtype=object),
@@ -137,7 +139,9 @@ class PhotoSink(Sink):
         model = self.models.get(scale)
         if not model or model.large_size or model.recipe.method.faces_only:
             model = ready_model(scale).with_options(self.spec.strength)
-        after = model(before[None])[0]
+        # An opaque picture that is all face would be covered by it, so needs no model.
+        is_covered = (0, 0, *before.shape[:2]) in windows and before.shape[2:] != (4,)
+        after = (model.plain if is_covered else model)(before[None])[0]
         after = after.copy() if np.may_share_memory(after, before) else after
         for face, window in zip(faces, windows, strict=True):
             paste_face(after, pixels[face.row], window, face[-4:], scale)

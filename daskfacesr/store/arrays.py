@@ -6,7 +6,7 @@ import os
 import struct
 import warnings
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -135,30 +135,27 @@ class ChunkArrays:
     def write(self, index: int, values: Columns) -> dict[str, int]:
         """Write a whole chunk of each of these arrays, and return the size of each file."""
         rows = slice(index * self.chunk_size, (index + 1) * self.chunk_size)
-        arrays = {name: self._open(name, open_store(self.location)) for name in values}
-
-        async def write_all() -> None:  # in one call, since each waits for two of zarr's threads
-            await asyncio.gather(*(arrays[name].setitem(rows, values[name]) for name in values))
-
-        sync(write_all())
+        store = open_store(self.location)
+        _run_together([self._open(name, store).setitem(rows, values[name]) for name in values])
         keys = [self.key(name, index) for name in values]
         sizes = self.location.map(lambda key: (self.location / key).size(), keys)
         if sizes[0] > _WORTH_EVICTING and self.location.is_local:
             _evict((self.location / keys[0]).url)
         return dict(zip(keys, sizes, strict=True))
 
-    def read(self, name: str, index: int, count: int) -> Array:
-        """Read the first `count` rows of a chunk, or raise DamagedChunk."""
-        array, start = self._open(name, self._reader), index * self.chunk_size
+    def read(self, index: int, count: int, names: Sequence[str]) -> Columns:
+        """Read the first `count` rows of a chunk of each of these arrays, or raise DamagedChunk."""
+        arrays, start = [self._open(name, self._reader) for name in names], index * self.chunk_size
         try:
-            values: Any = zarr.Array(array)[start : start + count]
+            found = _run_together([each.getitem(slice(start, start + count)) for each in arrays])
         except (ValueError, RuntimeError):  # of a codec; the disk and the network raise OSError
             raise DamagedChunk from None
         # zarr reads a missing chunk as the fill value.
-        is_blank = ((values[:1] == array.metadata.fill_value) | (values[:1] != values[:1])).all()
-        if is_blank and not (self.location / self.key(name, index)).exists():
-            raise DamagedChunk
-        return values
+        for name, array, first in zip(names, arrays, (each[:1] for each in found), strict=True):
+            is_blank = ((first == array.metadata.fill_value) | (first != first)).all()
+            if is_blank and not (self.location / self.key(name, index)).exists():
+                raise DamagedChunk
+        return dict(zip(names, found, strict=True))
 
     @cached_property
     def _reader(self) -> Any:
@@ -194,6 +191,15 @@ def _declare(
         dimension_names=["face", "y", "x", "channel"][: 1 + len(shape)],
         zarr_format=3,
     )
+
+
+def _run_together(requests: list[Any]) -> list[Any]:
+    """Make several of zarr's requests in one call, since each call waits for two of its threads."""
+
+    async def run() -> list[Any]:
+        return await asyncio.gather(*requests)
+
+    return sync(run())
 
 
 def _evict(path: str) -> None:

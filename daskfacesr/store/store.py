@@ -131,17 +131,13 @@ class Store(Source):
 
         This and the next two methods raise DamagedChunk.
         """
-        index, count = receipt.index, receipt.faces
-        return {
-            name: self.arrays.read(name, index, count)
-            if self.arrays.key(name, index) in receipt.sizes
-            else self.schema.blank(count, [name])[name]
-            for name in (self.schema.columns if names is None else names)
-        }
+        blank = self.schema.blank(receipt.faces, names)
+        stored = [name for name in blank if self.arrays.key(name, receipt.index) in receipt.sizes]
+        return blank | self.arrays.read(receipt.index, receipt.faces, stored)
 
     def chunk_pixels(self, receipt: Receipt) -> Array:
         """Read a chunk's images as they are stored: as one array, or as a byte string each."""
-        pixels = self.arrays.read(self.schema.pixels, receipt.index, receipt.faces)
+        [pixels] = self.arrays.read(receipt.index, receipt.faces, [self.schema.pixels]).values()
         if checksum_pixels(pixels, self.chunk_size) != receipt.pixels_crc:
             raise DamagedChunk
         return pixels
