@@ -167,7 +167,7 @@ def test_the_build_follows_code_and_weights_but_not_line_ends(tmp_path, monkeypa
 
     first = build_with("a.py", b"x = 1\n")
     assert build_with("a.py", b"x = 1\r\n") == build_with("a.pyc", b"1") == first
-    others = build_with("a.py", b"x = 2\n"), build_with("w.npz", b"1"), build_with("w.npz", b"2")
+    others = build_with("a.py", b"x = 2\n"), build_with("w.onnx", b"1"), build_with("w.onnx", b"2")
     assert len({first, *others}) == 4
 
 

@@ -248,7 +248,8 @@ def _run_all(
             break
         index, outcome = pool.wait()
         if isinstance(outcome, AttemptFailed) and tries[index] < _ATTEMPTS:
-            if tries.total() == len(tries):  # one at a time, since a fault can fail every chunk
+            # One chunk at a time, since a fault can fail them all.
+            if all(count == 1 for other, count in tries.items() if other != index):
                 log.warning("%s. Trying it again.", str(outcome).splitlines()[0].rstrip("."))
             submit(index)
             continue
