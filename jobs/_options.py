@@ -11,8 +11,9 @@ from daskfacesr.options import DEFAULT_PATIENCE
 def option(usage: str, help: str, *names: str, **settings: Any) -> click.Option:
     """Make an option from its usage: `--flag`, `--one VALUE`, or `--repeatable VALUE...`."""
     name, _, value = usage.partition(" ")
-    settings |= {"metavar": value} if value else {"is_flag": True}
-    settings.setdefault("multiple", value.endswith("..."))
+    settings |= {"metavar": value.removesuffix("...")} if value else {"is_flag": True}
+    if value.endswith("..."):
+        settings["multiple"], help = True, f"{help} Repeatable."
     return click.Option([name, *names], help=help, **settings)
 
 
@@ -22,7 +23,7 @@ def parse_pairs(ctx: click.Context, option: click.Parameter, given: list[str]) -
     for key, equals, value in (pair.partition("=") for pair in given):
         # A later parameter replaces an earlier one, but a repeated label would lose a row.
         if not equals or (key in pairs and option.name != "parameters"):
-            raise click.BadParameter(f"give {key!r} once, as {str(option.metavar).rstrip('.')}.")
+            raise click.BadParameter(f"give {key!r} once, as {option.metavar}.")
         pairs[key] = value
     return pairs
 

@@ -75,11 +75,8 @@ def _prepare(bench: Bench, count: int) -> list[Feature]:
     daskfacesr.ingest("in", "faces.zarr")
     daskfacesr.hallucinate("faces.zarr", "result.zarr", model=model, export="exported")
     daskfacesr.hallucinate("truth.zarr", "scored.zarr", model=model, simulate=True)
-    residue, ready, detector = (
-        daskfacesr.load_model(model),
-        daskfacesr.load_model(),
-        Detector.load(),
-    )
+    residue, ready = daskfacesr.load_model(model), daskfacesr.load_model()
+    detector = Detector.load()
     lpips = Scoring.of(named="lpips-vgg").extra["lpips_vgg"]
 
     def ingest() -> None:

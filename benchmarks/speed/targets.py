@@ -1,4 +1,7 @@
-"""The five jobs whose speed has a target. All of them run as commands, start-up included."""
+"""The five jobs whose speed has a target. All of them run as commands, start-up included.
+
+Where a job takes seconds, each side has the best of three runs, made in turn.
+"""
 
 from collections.abc import Iterator
 from statistics import median
@@ -6,15 +9,17 @@ from statistics import median
 from benchmarks.material import probes, write_files, write_probes
 from benchmarks.speed.bench import Bench, Row, Sections
 
+_ROUNDS = 3
+
 
 def zarr_to_zarr(bench: Bench, count: int) -> Iterator[Row]:
     write_probes(bench.folder / "in.zarr", count)
     costs = []
-    for old in False, True:
+    for old in [False, True] * _ROUNDS:
         options = "--model", bench.fit(old=old), "--workers", 2
         costs.append(bench.job("hallucinate", "in.zarr", "out.zarr", *options, old=old, watch=True))
         bench.clear()
-    ours, theirs = costs
+    ours, theirs = min(costs[::2]), min(costs[1::2])
     what = f"residue, zarr to zarr, {count:,} faces"
     yield Row(what, ours.seconds, "--before", theirs.seconds, least=0.8)
     yield Row("its largest process", ours.megabytes, "--before", theirs.megabytes, "MB")
@@ -61,19 +66,26 @@ def _beside_loop(
     least: float,
 ) -> Iterator[Row]:
     write_files(bench.folder / "in", probes(count, colour=True))
-    ours = bench.job("hallucinate", "in", "out.zarr", *options, "--export", "out").seconds
-
-    def run(*arguments: object) -> float:
-        return bench.python("-m", "benchmarks.loops", "in", *arguments, *loop_options).seconds
+    loop_command = "-m", "benchmarks.loops", "in"
+    commands = {
+        "out": ["-m", "jobs.hallucinate", "in", "out.zarr", *options, "--export", "out"],
+        "out-plain": [*loop_command, "out-plain", *loop_options],
+    }
+    if bench.tuned:
+        commands["out-tuned"] = [*loop_command, "out-tuned", "--tuned", *loop_options]
+    best = dict.fromkeys(commands, float("inf"))
+    for _ in range(_ROUNDS):
+        bench.clear()
+        best = {name: min(best[name], bench.python(*commands[name]).seconds) for name in best}
 
     def megabytes(folder: str) -> float:
         return sum(file.stat().st_size for file in (bench.folder / folder).glob("*.png")) / 1e6
 
-    what = f"{model}, {count:,} colour JPEGs to PNGs"
-    yield Row(what, ours, f"{loop}, two processes", run("out-plain"), least=least)
+    what, ours = f"{model}, {count:,} colour JPEGs to PNGs", best["out"]
+    yield Row(what, ours, f"{loop}, two processes", best["out-plain"], least=least)
     yield Row("their size", megabytes("out"), "that loop's", megabytes("out-plain"), "MB")
     if bench.tuned:
-        yield Row(what, ours, "the loop, tuned", run("out-tuned", "--tuned"))
+        yield Row(what, ours, "the loop, tuned", best["out-tuned"])
         yield Row("their size", megabytes("out"), "that loop's", megabytes("out-tuned"), "MB")
 
 

@@ -39,7 +39,15 @@ from daskfacesr.pipeline.output import (
     choose_chunk_size,
     shape_holding,
 )
-from daskfacesr.pipeline.readers import Layout, OneSize, ReadFiles, Survey, checksum_row, survey
+from daskfacesr.pipeline.readers import (
+    Layout,
+    OneSize,
+    ReadFiles,
+    Survey,
+    checksum_row,
+    limit_threads,
+    survey,
+)
 from daskfacesr.pipeline.summary import Summary
 from daskfacesr.store import groups
 from daskfacesr.store.arrays import PENDING, TEXT, Schema
@@ -49,7 +57,7 @@ _NOT_IMAGES = "not-images"
 """This file in the store remembers what had to be opened to learn that it is no image."""
 _COLUMNS = {"stamp": "int64", "frames": "uint32", PROBLEM: TEXT}
 _ALL = sys.maxsize
-_STRAY_SHARE, _TINY_FILE_BYTES = 0.05, 4096
+_STRAY_SHARE = 0.05
 _FILES_THAT_ALWAYS_FIT = 100_000  # asking for the size of the memory imports Dask
 
 
@@ -230,9 +238,7 @@ class FilePlan:
             for index in sorted(map(int, parts))
         }
         step = ReadFiles(self.listing.reader, layout, self.spec.subjects)
-        # Over tiny local files, threads mostly pass the GIL about, and two are slower than one.
-        is_tiny = step.label == "ingest" and unread["size"].mean() < _TINY_FILE_BYTES
-        threads = 1 if is_tiny and self.listing.root.is_local else 0
+        threads = limit_threads(self.listing.reader, unread) if step.label == "ingest" else 0
         summary = Filler(step, store, not self.is_copy, threads).fill(tasks, cluster)
         return replace(summary, vanished=int(stays.sum()))
 

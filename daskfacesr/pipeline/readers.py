@@ -32,7 +32,7 @@ CROP_COLUMNS = (
     | dict.fromkeys(("crop_scale", *LANDMARK_COLUMNS), "float32")
 )
 """These say where in its photo a face is, and where the crop round it begins."""
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES, _TINY_FILE_BYTES = 8 << 20, 4096
 
 Values = dict[str, Any]
 """It holds one row's value for each of some columns."""
@@ -115,6 +115,11 @@ class Crops(Layout):
         values = dict(zip([*BOX_COLUMNS, *LANDMARK_COLUMNS], cut, strict=False))
         values |= {"crop_x": place.left, "crop_y": place.top, "crop_scale": scale}
         return crop, values | {"photo_height": size.height, "photo_width": size.width}
+
+
+def limit_threads(reader: FileReader, files: pd.DataFrame) -> int:
+    """Return 1 for tiny local files, over which threads mostly pass the GIL about, or else 0."""
+    return int(reader.location.is_local and files["size"].mean() < _TINY_FILE_BYTES)
 
 
 def checksum_row(file_crc: int, sidecar: bytes, cut: Any) -> int:
@@ -228,7 +233,8 @@ def survey(reader: FileReader, files: pd.DataFrame, needs_sizes: bool, cluster: 
     """Read the headers of an index's files. Without `needs_sizes`, stop once colour is found."""
     found, step = Survey(), min(4096, len(files) // (2 * max(1, cluster.threads)) + 1)
     parts = dict(enumerate(files.iloc[span] for span in split_rows(len(files), step)))
-    results = dict(cluster.map("survey", partial(_survey_part, reader, needs_sizes), parts))
+    look = partial(_survey_part, reader, needs_sizes)
+    results = dict(cluster.map("survey", look, parts, limit_threads(reader, files)))
     for index in parts:
         # A part that kills its workers is left for the ingest to give up on.
         if isinstance(part := results[index], Survey):
