@@ -226,6 +226,9 @@ def test_what_cannot_be_compared_is_refused_before_any_row_is_computed(
         with pytest.raises(Refused, match=message):
             daskfacesr.compare(truth, out, **options)
         assert not out.exists(), message
+    with pytest.raises(Refused, match="ready") as refusal:
+        daskfacesr.compare(unseen[:4, ::4, ::4], out, model=model_path)
+    assert "simulate" not in str(refusal.value)
     out.mkdir()
     (out / "table.csv").write_text("mine")
     with pytest.raises(Refused, match="left alone"):

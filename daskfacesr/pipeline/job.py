@@ -202,8 +202,11 @@ class Job:
         return replace(summary, **{n: getattr(summary, n) + getattr(ingested, n) for n in names})
 
 
-def check_input(sizes: Counter[Size], job: Job, name: str = "this model") -> None:
-    """Refuse an input if the model cannot take half of it. A smaller part fails face by face."""
+def check_input(sizes: Counter[Size], job: Job, row: str = "") -> None:
+    """Refuse an input if the model cannot take half of it. A smaller part fails face by face.
+
+    `row` is the model's label in a comparison, which has other options to advise.
+    """
     model, simulate = job.model, job.step.degradation is not None
     large, scale = model.large_size, model.recipe.scale
     if not large or not sizes.total():
@@ -218,7 +221,9 @@ def check_input(sizes: Counter[Size], job: Job, name: str = "this model") -> Non
     if 2 * unfit.total() < sizes.total():
         return
     size = unfit.most_common(1)[0][0]
-    if simulate and model.output_size(size):
+    if row:
+        way_out = f"Bring them to that size with jobs.ingest --size {large}, or use --model ready."
+    elif simulate and model.output_size(size):
         way_out = "To restore them as they are, leave out --simulate."
     elif simulate:
         way_out = f"Bring them to that size with jobs.ingest --size {large}."
@@ -227,6 +232,7 @@ def check_input(sizes: Counter[Size], job: Job, name: str = "this model") -> Non
     else:
         way_out = "The ready model takes any size: leave out --bank and --model."
     wanted = f"is scored on {large}" if simulate else f"takes {model.takes}"
+    name = row or "this model"
     raise Refused(f"{job.faces} holds {size} faces, but {name} {wanted}.\n{way_out}")
 
 
