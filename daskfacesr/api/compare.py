@@ -1,5 +1,6 @@
 """Several methods, models and other tools on the same faces, in one table."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,6 @@ from daskfacesr.imaging.arrays import Size, hash_bytes
 from daskfacesr.io.location import Location, PathLike, read_file
 from daskfacesr.methods.catalog import make_method
 from daskfacesr.methods.method import Method
-from daskfacesr.methods.network.engine import os
 from daskfacesr.methods.network.running import NetworkMethod
 from daskfacesr.models.model import DEFAULTS, Model, Recipe
 from daskfacesr.models.ready import READY, ready_model

@@ -3,3 +3,13 @@
 from daskfacesr.cluster.arrays import compute_array
 from daskfacesr.cluster.run import Cluster, Crashed, driver_memory, explain_crash
 from daskfacesr.cluster.watchdog import Stopwatch, show_life
+
+__all__ = [
+    "Cluster",
+    "Crashed",
+    "Stopwatch",
+    "compute_array",
+    "driver_memory",
+    "explain_crash",
+    "show_life",
+]

@@ -12,7 +12,7 @@ from functools import cache
 from math import ceil
 from queue import SimpleQueue
 from threading import Event, Thread
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import dask.system
 from threadpoolctl import threadpool_limits
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from daskfacesr.cluster.connect import Connection
     from daskfacesr.cluster.workers import WorkerPool
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Work = Callable[[int, Any], Any]
 Items = Mapping[int, Any]
 LARGE_JOB = 100_000
@@ -120,8 +122,14 @@ class Cluster:
         """Say how many images are about to be worked on, so that a large job gets workers."""
         self.needs_workers |= images >= LARGE_JOB
 
-    def map(self, label: str, function: Work, items: Items, threads: int = 0) -> Iterator[Any]:
-        """Yield each index with `function(index, item)` or `Crashed`. `label` names Dask's bar.
+    def map(
+        self,
+        label: str,
+        function: Callable[[int, Item], Result],
+        items: Mapping[int, Item],
+        threads: int = 0,
+    ) -> Iterator[tuple[int, Result | Crashed]]:
+        """Yield each index with `function(index, item)` as it ends. `label` names Dask's bar.
 
         `function` is sent to each worker once. It may run in several threads at a time, and again
         for an item that it has finished, if the worker that held the result dies. An item is
@@ -130,7 +138,9 @@ class Cluster:
         self._maps.append(running := self._map(label, function, items, threads))
         return running
 
-    def map_all(self, label: str, function: Work, items: Items) -> dict[int, Any]:
+    def map_all(
+        self, label: str, function: Callable[[int, Item], Result], items: Mapping[int, Item]
+    ) -> dict[int, Result]:
         """Return every result of `map` in the order of the indices, or fail as a whole."""
         found = {}
         for index, result in self.map(label, function, items):

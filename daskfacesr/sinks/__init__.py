@@ -7,4 +7,14 @@ from daskfacesr.sinks.shards import ShardSink
 from daskfacesr.sinks.sink import Sink, check_options
 from daskfacesr.sinks.write import Export, write_export
 
+__all__ = [
+    "SINKS",
+    "Export",
+    "ExportFolder",
+    "FolderSink",
+    "PhotoSink",
+    "check_options",
+    "write_export",
+]
+
 SINKS: dict[str, type[Sink]] = {"folder": FolderSink, "photos": PhotoSink, "shards": ShardSink}
