@@ -184,8 +184,10 @@ def run_job(
     with Cluster(options) as cluster, Opener(to, cluster, subjects) as opener:
         if options.overwrite and export and export.folder.is_unfinished:
             opener.overwrite = Overwrite.IF_DIFFERENT
-        unclaimed = partial(Output, overwrite=opener.overwrite, cluster=cluster)
-        output = (unclaimed if dry_run else opener.claim)(to, "result")
+        if dry_run:
+            output = Output(to, "result", opener.overwrite, cluster)
+        else:
+            output = opener.claim(to, "result")
         opener.overwrite = output.overwrite
         job = make_job(output=output, opener=opener)
         trial = Trial(job, export)

@@ -23,6 +23,7 @@ _FILTERS = {
     Image.Resampling.LANCZOS: 0.21,
     Image.Resampling.NEAREST: 0.14,
 }
+_KERNELS, _KERNEL_BOUNDS = [*_FILTERS], np.cumsum([*_FILTERS.values()])
 _NOISE_SHARE, _LARGEST_NOISE = 0.5, 6.0
 _JPEG_SHARE, _JPEG_QUALITIES = 0.5, (35, 96)
 # Amounts for `_refocus`. Pillow's SHARPEN is about 0.4.
@@ -100,7 +101,7 @@ class Degradation:
 
     def _damage(self, face: Faces, random: np.random.Generator) -> Faces:
         """Reduce one face, and perhaps sharpen or defocus it, add noise, and save it as a JPEG."""
-        kernel = [*_FILTERS][np.cumsum([*_FILTERS.values()]).searchsorted(random.random())]
+        kernel = _KERNELS[_KERNEL_BOUNDS.searchsorted(random.random())]
         face = resize(face, Size(*face.shape[:2]).reduced(self.scale), kernel)
         noise, quality = None, None
         if random.random() < _NOISE_SHARE:

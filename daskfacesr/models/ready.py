@@ -29,7 +29,7 @@ READY = "ready"
 """What users call it, and what it has in place of a bank's digest."""
 _SHARP_SOFTNESS, _SHARP_WEAR = 1.6, 0.08
 FEWEST_PEOPLE = 4
-SMALLEST_SMALL_SIDE = 8
+_SMALLEST_USABLE_SIDE = 8
 """An image is used if it is this many pixels high and wide once it is reduced by the scale."""
 _HELD_OUT_SHARE, _MOST_HELD_OUT_PEOPLE = 0.1, 48
 _TRIALS = 96
@@ -78,7 +78,7 @@ def adapt(
     random = np.random.default_rng(degradation.seed)
     sample = np.sort(random.permutation(len(images))[:MOST_PICTURES]).tolist()
     pictures = {row: as_picture(images[row], len(sample)) for row in sample}
-    side = SMALLEST_SMALL_SIDE * recipe.scale
+    side = _SMALLEST_USABLE_SIDE * recipe.scale
     rows = np.array([row for row in sample if min(pictures[row].size) >= side], int)
     people = np.array([subjects[row] for row in rows.tolist()], str)
     if (count := len(set(people))) < FEWEST_PEOPLE:

@@ -263,8 +263,10 @@ class FilePlan:
         return files["photo"].isin(self.stored["photo"][self.stored["is_ok"]])
 
     def _find_problems(self, store: Store) -> dict[str, str]:
+        if self.is_copy:
+            return {}
         problems = store.columns(PROBLEM).get(PROBLEM, strings([]))
-        if self.is_copy or not (rows := np.flatnonzero(problems != "")).size:
+        if not (rows := np.flatnonzero(problems != "")).size:
             return {}
         photos = read_index(store)["photo"][rows]
         return {photos[row]: problems[row] for row in rows[photos.isin(self.files["photo"])]}
@@ -320,7 +322,6 @@ def _require_room(files: int) -> None:
 
 def _list_tar(root: Location, _: int, tar: File) -> Members | None:
     """None leaves the tar to the driver, which has the spool and can tell whose fault it is."""
-
     with suppress(BadArchive, OSError):
         return list_archive(root, tar, None, show_life)
     return None

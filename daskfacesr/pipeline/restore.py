@@ -191,8 +191,9 @@ class Restore:
             mask = found.ok & (found.columns.get("scale", 0) == scale)
             if len(positions := np.flatnonzero(mask)):
                 chosen = found if mask.all() else found[positions]
+                step = replace(self, model=model)
                 for group, faces in group_by_shape(chosen.images):
-                    yield replace(self, model=model), positions[group], faces
+                    yield step, positions[group], faces
 
     def _restore_and_score(
         self, faces: Faces, known: Columns, rows: Array, watch: Stopwatch

@@ -268,5 +268,7 @@ def _list_names(source: Location) -> list[str]:
 def _name_apart(choices: Mapping[_Thing, list[str]]) -> dict[_Thing, str]:
     """Give each thing the first of its possible names that is no other's, or else the last."""
     counts = Counter(name for names in choices.values() for name in set(names))
-    own = {thing: [n for n in names if counts[n] == 1] for thing, names in choices.items()}
-    return {thing: [*own[thing], names[-1]][0] for thing, names in choices.items()}
+    return {
+        thing: next((name for name in names if counts[name] == 1), names[-1])
+        for thing, names in choices.items()
+    }
